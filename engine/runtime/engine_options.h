@@ -1,0 +1,39 @@
+// A worker's settings. Each field is the flag of the same name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace baton {
+
+struct EngineOptions {
+  std::string model;  // A Hugging Face name or a folder.
+  std::string revision = "main";
+  bool dummy_weights = false;  // --load-format dummy
+
+  std::string device = "auto";  // "auto", "cpu", "cuda" or "cuda:N".
+  std::optional<int> threads;   // Unset: the cores that this process may use.
+
+  // Unset: the model's own limit, or what the pool holds if that is less.
+  std::optional<int> max_model_len;
+  int max_num_seqs = 256;
+  // Unset: 8,192 on a GPU and 512 on a CPU.
+  std::optional<int> max_num_batched_tokens;
+  int block_size = 64;
+  bool enable_prefix_caching = true;
+
+  // Unset: on a GPU, what is left of `gpu_memory_utilization` of its memory; on a CPU, half of what is
+  // available, up to 4 GiB or one sequence of the longest length, whichever is more.
+  std::optional<int> kv_cache_tokens;
+  double gpu_memory_utilization = 0.9;
+  // How many workers share the device and so its memory, this one included. `baton serve` sets it.
+  int colocated_workers = 1;
+
+  std::string kv_transport = "ucx";
+  double kv_lease_seconds = 30;
+  // The address that the transport may listen on. A loopback address keeps it off the network.
+  std::string host = "127.0.0.1";
+};
+
+}  // namespace baton

@@ -1,0 +1,35 @@
+"""Fixtures that every Python suite shares."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    """The folder that holds bin/ and tests/bin/."""
+    return Path(os.environ.get("BATON_BUILD_DIR", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def default_model():
+    """A folder with the default model: BATON_TEST_MODEL, or a download in the Hugging Face cache."""
+    if folder := os.environ.get("BATON_TEST_MODEL"):
+        return Path(folder)
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*"]
+    return Path(snapshot_download(DEFAULT_MODEL, allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's files (chat templates, model configs), which the repository does not hold."""
+    folder = os.environ.get("BATON_TEST_DATA")
+    if not folder:
+        pytest.skip("BATON_TEST_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,22 @@
+# The outside clients and references that judge Baton, and the linters. `./dev` installs them into .dev/tools.
+name: baton-tools
+channels: [conda-forge]
+dependencies:
+  - python=3.11
+  - pytest=9
+  - pytest-timeout
+  - openai=2
+  - grpcio
+  - grpcio-tools
+  - grpcurl=1.9
+  - prometheus
+  - prometheus_client
+  - tokenizers=0.23
+  - transformers=5.17
+  - jinja2=3.1
+  - numpy
+  - clang-tools=22
+  - clang-format=22
+  - ruff=0.16
+  - mypy=2
+  - shellcheck=0.11

@@ -1,0 +1,7 @@
+# What recording the reference cases needs. `./dev record` installs it into .dev/reference.
+name: baton-reference
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - pytorch-cpu
+  - transformers=5.17

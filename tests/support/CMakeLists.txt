@@ -1,0 +1,1 @@
+baton_library(baton_test_support PUBLIC baton_base GTest::gmock)

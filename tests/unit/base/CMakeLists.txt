@@ -1,0 +1,1 @@
+baton_test(base_test baton_base baton_test_support)
