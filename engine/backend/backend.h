@@ -12,7 +12,7 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -166,6 +166,9 @@ class Backend {
   // Blocks until the oldest launched step has finished, its KV written. Called once after each Launch,
   // perhaps on another thread and during the next Launch. After an error the back end is unusable.
   virtual absl::StatusOr<StepResult> Wait() = 0;
+
+  // The last step's raw logits, [logit row][vocab_size], for comparing with a reference. No step is in flight.
+  virtual absl::StatusOr<std::vector<float>> ReadLogits() = 0;
 };
 
 }  // namespace baton
