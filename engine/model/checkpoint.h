@@ -1,0 +1,50 @@
+// A folder's safetensors files, mapped into memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+
+namespace baton {
+
+class Checkpoint {
+ public:
+  struct Tensor {
+    std::string dtype;  // As safetensors spells it, such as "BF16".
+    std::vector<int64_t> shape;
+    std::span<const std::byte> bytes;
+    std::string file;  // Its name within the folder.
+  };
+  using Tensors = std::map<std::string, Tensor, std::less<>>;
+
+  // Maps model.safetensors, or else the shards that model.safetensors.index.json names, and checks their
+  // headers against their sizes. Reads no weights.
+  static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder);
+
+  // Fails unless the tensor is there, with this shape, in a DType. A one-dimensional tensor is one row.
+  // Like `tensors`, the result points into the mapping and lives as long as the checkpoint.
+  absl::StatusOr<HostTensor> Get(std::string_view name, std::span<const int64_t> shape) const;
+
+  const Tensors& tensors() const { return tensors_; }
+
+ private:
+  Checkpoint() = default;
+
+  absl::Status AddFile(const std::string& name);
+
+  std::filesystem::path folder_;
+  std::vector<std::shared_ptr<const std::byte>> mappings_;
+  Tensors tensors_;
+};
+
+}  // namespace baton

@@ -1,0 +1,47 @@
+// A model on a back end, and what can be known about it before it is loaded. Every `config` here came from
+// LoadModelConfig.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/core/kv_layout.h"
+#include "engine/model/checkpoint.h"
+#include "engine/model/config.h"
+
+namespace baton {
+
+// Holds handles into its back end's memory, so it is of use only while that back end lives.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  // From the step's tokens to its logits: the ForwardPass for Backend::Start.
+  virtual void Forward(Ops& ops) const = 0;
+};
+
+// One group for each kind of layer that the model has, the full one first. `num_blocks` is left 0.
+KvLayout MakeKvLayout(const ModelConfig& config, int block_size);
+
+// What the weights take on a back end, in bf16.
+uint64_t WeightBytes(const ModelConfig& config);
+
+// Creates the weights, the activations and a RoPE table for `max_positions`. Checks every tensor before it
+// loads any. A null `checkpoint` gives random weights, the same in every process. Neither `config` nor
+// `checkpoint` need outlive the call.
+absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelConfig& config, const Checkpoint* checkpoint,
+                                                 int max_positions, Backend& backend);
+
+// The fields "weights", "tokenizer", "rope" and "shape", which are equal for workers that may exchange KV.
+// They do not depend on the folder's path or on how the checkpoint is sharded. The weights are sampled, not
+// read.
+absl::StatusOr<std::map<std::string, std::string>> ModelFingerprint(const std::filesystem::path& folder,
+                                                                    const ModelConfig& config,
+                                                                    const Checkpoint* checkpoint);
+
+}  // namespace baton
