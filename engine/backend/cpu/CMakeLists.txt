@@ -1,0 +1,1 @@
+baton_library(baton_backend_cpu PUBLIC baton_backend)
