@@ -1,0 +1,1 @@
+baton_library(baton_backend_test_support PUBLIC baton_backend)
