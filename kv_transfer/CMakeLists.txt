@@ -1,0 +1,1 @@
+baton_library(baton_kv_transfer PUBLIC baton_base PRIVATE PkgConfig::ucx)
