@@ -1,0 +1,90 @@
+// The decode worker's half of a hand-off: sends a prompt away, pulls its blocks as they are announced, and
+// lets the scheduler use them only once the prefill worker has confirmed that it held them throughout.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/core/effects.h"
+#include "engine/core/instant.h"
+#include "engine/core/scheduler.h"
+
+namespace baton {
+
+class HandoffReceiver {
+ public:
+  struct Options {
+    int vocab_size = 0;
+    double heartbeat_seconds = 0;
+    // A peer that owes something and delivers nothing for this long has failed.
+    double progress_timeout_seconds = 0;
+  };
+
+  HandoffReceiver(KvLayout layout, Options options, Scheduler* scheduler, Effects* effects)
+      : layout_(std::move(layout)), options_(options), scheduler_(*scheduler), effects_(*effects) {}
+
+  void AddPeer(PeerId peer) { peers_.try_emplace(peer); }
+  // Fails its hand-offs. Their destinations stay leased until the transport has ended each pull.
+  void RemovePeer(PeerId peer);
+
+  void Start(RemotePrompt prompt, Instant now);
+  void Abandon(HandoffId id);
+  void Deliver(PeerId peer, HandoffMessage message, Instant now);
+  void OnPulled(PullId id, const absl::StatusOr<std::string>& path, Instant now);
+  // Sends heartbeats and enforces the deadline.
+  void Tick(Instant now);
+
+ private:
+  struct Peer {
+    int owed = 0;  // Hand-offs and pulls.
+    Instant progressed;
+    Instant heartbeat_sent;
+  };
+
+  struct Handoff {
+    PeerId peer{};
+    std::vector<Choice> choices;
+    size_t prompt_logprobs = 0;
+    std::map<std::pair<int, int>, BlockLease> unannounced;  // By group and index.
+    int pulls_in_flight = 0;
+    uint64_t bytes = 0;
+    std::string path;
+
+    Instant started;
+    Instant first_pull;
+    Instant last_pulled;
+    std::optional<Instant> done;
+    std::optional<Instant> release_sent;
+  };
+
+  struct Pull {
+    PeerId peer{};
+    HandoffId handoff{};
+    BlockList destinations;
+  };
+
+  void OnBlocks(HandoffId id, Handoff& handoff, const handoff::Blocks& message, Instant now);
+  void OnDone(HandoffId id, Handoff& handoff, handoff::Done message, Instant now);
+  void OnReleased(HandoffId id, const Handoff& handoff, bool held, Instant now);
+  void ReleaseIfComplete(HandoffId id, Handoff& handoff, Instant now);
+  void Forget(HandoffId id);
+  void Fail(HandoffId id);
+  void FailPeer(PeerId peer, absl::Status status);
+
+  KvLayout layout_;
+  Options options_;
+  Scheduler& scheduler_;
+  Effects& effects_;
+
+  std::map<PeerId, Peer> peers_;
+  std::map<HandoffId, Handoff> handoffs_;
+  std::map<PullId, Pull> pulls_;
+  uint64_t pulls_started_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,14 @@
+// Time as the state machines see it. They are told it, and never read a clock.
+#pragma once
+
+#include <chrono>
+
+namespace baton {
+
+using Instant = std::chrono::steady_clock::time_point;
+
+inline double SecondsBetween(Instant earlier, Instant later) {
+  return std::chrono::duration<double>(later - earlier).count();
+}
+
+}  // namespace baton

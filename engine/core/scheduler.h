@@ -1,0 +1,120 @@
+// Decides which positions of which sequences each step computes, and who holds blocks meanwhile.
+// It has no threads, I/O or clock: calls in, step plans and news out.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/core/handoff_messages.h"
+#include "engine/core/instant.h"
+#include "engine/core/kv_cache.h"
+#include "engine/core/request.h"
+#include "engine/core/sequence.h"
+#include "engine/core/step_builder.h"
+#include "engine/core/worker_stats.h"
+
+namespace baton {
+
+// A prompt to send to a prefill worker, with the blocks that this worker lacks of it.
+struct RemotePrompt {
+  HandoffId id{};
+  PeerId peer{};
+  Request request;
+  std::vector<PlacedBlock> destinations;
+};
+
+// Progress on a prompt that is computed for a peer. With `done`, the scheduler has finished with the request.
+struct PrefillProgress {
+  RequestId id{};
+  std::vector<PlacedBlock> blocks;  // Newly final.
+  std::optional<handoff::Done> done;
+};
+
+class Scheduler {
+ public:
+  struct Options {
+    // max_spans also bounds the sequences that hold blocks. max_samples is at least kMaxChoices, and
+    // max_edits at least the size of the vocabulary.
+    StepLimits limits;
+    int max_steps_in_flight = 2;  // 1 or 2.
+    KvCache::Options cache;
+  };
+
+  // What has happened since the last TakeNews.
+  struct News {
+    std::vector<RequestOutput> outputs;  // At most one per request.
+    std::vector<RemotePrompt> remote_prompts;
+    std::vector<HandoffId> abandoned_handoffs;
+    std::vector<PrefillProgress> prefill_progress;
+  };
+
+  // The layout holds a sequence of limits.max_positions.
+  Scheduler(KvLayout layout, const Options& options);
+
+  // The request is valid, and its id is new.
+  void Add(RequestId id, Request request, Route route, Instant now);
+  void Cancel(RequestId id);
+  void CancelChoice(RequestId id, int choice);
+
+  // Admits what fits, and plans a step if there is work and room for one in flight.
+  std::optional<StepPlan> Schedule(Instant now);
+  // The result of the oldest step in flight.
+  void Commit(StepResult result);
+
+  // A remote prompt's first tokens, for the choices that its request named; then either its KV or a failure,
+  // after which it is computed here. Each is ignored once the hand-off has been abandoned.
+  void OnRemoteTokens(HandoffId id, std::span<const Choice> choices, handoff::Done done);
+  void OnRemoteKv(HandoffId id, TransferReport transfer);
+  void OnRemoteFailure(HandoffId id);
+
+  News TakeNews();
+  WorkerStats Stats() const;
+
+ private:
+  using Queue = std::map<Rank, SequencePtr>;
+
+  // scheduler.cc: the life of a request.
+  std::vector<SequencePtr> SequencesOf(const Job& job) const;
+  void Enqueue(const SequencePtr& sequence);
+  void Requeue(const SequencePtr& sequence);
+  void End(const SequencePtr& sequence);
+  std::vector<SequencePtr> Split(const SequencePtr& sequence);
+  void Advance(Sequence& sequence, int computed);
+  void Announce(const SequencePtr& sequence, int computed);
+  void CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>& samples);
+  bool Emit(Job& job, int choice, int generated, SampledToken token);
+  void FinishChoice(Job& job);
+  RequestOutput& OutputOf(RequestId id);
+  SequencePtr TakeRemote(HandoffId id);
+
+  // scheduler_admission.cc: who gets blocks and rows.
+  bool GrowRunning();
+  void AdmitBefore(std::optional<Rank> rank, StepBuilder& step, Instant now);
+  bool Admit(const SequencePtr& sequence, bool step_has_room, Instant now);
+  void SendAway(const SequencePtr& sequence);
+  int FreeSeats() const;
+  bool RemotePromptsHaveRoom() const;
+
+  Options options_;
+  KvCache cache_;  // Before everything that holds a lease.
+
+  absl::flat_hash_map<RequestId, std::shared_ptr<Job>> jobs_;
+  Queue waiting_;                            // These hold no block.
+  Queue running_;                            // These do.
+  std::map<HandoffId, SequencePtr> remote_;  // The running sequences that wait on a peer.
+  std::deque<LaunchedStep> in_flight_;
+
+  News news_;
+  absl::flat_hash_map<RequestId, size_t> output_index_;
+  WorkerStats counters_;
+  uint64_t arrivals_ = 0;
+  uint64_t handoffs_ = 0;
+};
+
+}  // namespace baton

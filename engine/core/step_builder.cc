@@ -1,0 +1,138 @@
+#include "engine/core/step_builder.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
+
+namespace baton {
+namespace {
+
+using Run = LaunchedStep::Run;
+
+template <typename Container>
+int32_t Count(const Container& container) {
+  return static_cast<int32_t>(container.size());
+}
+
+void AppendRows(const Run& run, StepPlan& plan) {
+  const Sequence& sequence = *run.sequence;
+  plan.spans.push_back({.first_row = Count(plan.tokens),
+                        .num_rows = run.end - run.first,
+                        .first_position = run.first,
+                        .is_prompt = run.is_prompt()});
+  for (int position = run.first; position < run.end; ++position) {
+    const bool on_host = position < Count(sequence.tokens);
+    plan.tokens.push_back(on_host ? sequence.tokens[position] : PendingToken(sequence.last_sample));
+  }
+
+  const std::vector<BlockList>& tables = sequence.blocks->tables;
+  plan.tables.resize(tables.size(), BlockTables{.starts = {0}});
+  for (size_t group = 0; group < tables.size(); ++group) {
+    BlockTables& out = plan.tables[group];
+    for (const BlockLease& lease : tables[group]) out.blocks.push_back(lease.block());
+    out.starts.push_back(Count(out.blocks));
+  }
+}
+
+// Asks for the logits of a position of the last span, and returns their index.
+int32_t AppendLogitRow(int position, StepPlan& plan) {
+  const Span& span = plan.spans.back();
+  plan.logit_rows.push_back(span.first_row + position - span.first_position);
+  return Count(plan.logit_rows) - 1;
+}
+
+void AppendScores(const Run& run, StepPlan& plan) {
+  const Request& request = run.sequence->job->request;
+  for (int position = run.first_scored; position < run.end_scored; ++position) {
+    plan.samples.push_back({.logit_row = AppendLogitRow(position, plan),
+                            .forced_token = request.prompt[position + 1],
+                            .top_logprobs = request.sampling.prompt_logprobs.value_or(0)});
+  }
+}
+
+void AppendDraws(const Run& run, StepPlan& plan) {
+  const Sequence& sequence = *run.sequence;
+  const SamplingParams& params = sequence.job->request.sampling;
+  const bool has_uncounted_token = sequence.draws_in_flight > 0 && sequence.edits.penalises();
+  Sample sample = {.logit_row = AppendLogitRow(run.end - 1, plan),
+                   .top_logprobs = params.logprobs.value_or(-1),
+                   .temperature = params.temperature,
+                   .top_k = params.top_k,
+                   .top_p = params.top_p,
+                   .min_p = params.min_p,
+                   .seed = params.seed,
+                   .position = run.end,
+                   .repetition_penalty = params.repetition_penalty,
+                   .frequency_penalty = params.frequency_penalty,
+                   .presence_penalty = params.presence_penalty,
+                   .first_edit = Count(plan.edits),
+                   .num_edits = sequence.edits.size(),
+                   .uncounted_token = has_uncounted_token ? PendingToken(sequence.last_sample) : 0};
+  sequence.edits.AppendTo(plan.edits, sequence.generated_tokens() < params.min_tokens);
+
+  for (const SequencePtr& drawer : run.drawers) {
+    ++drawer->draws_in_flight;
+    drawer->last_sample = Count(plan.samples);
+    for (const Sequence::Branch& branch : drawer->branches) {
+      sample.choice = branch.choice;
+      plan.samples.push_back(sample);
+    }
+  }
+}
+
+}  // namespace
+
+void StepBuilder::Take(const SequencePtr& sequence) {
+  if (!has_room() || sequence->unscheduled() == 0) return;
+  const Job& job = *sequence->job;
+  Run run = {.sequence = sequence, .first = sequence->scheduled};
+  run.end = run.first + std::min(sequence->unscheduled(), room_.max_rows);
+  if (run.is_prompt()) run.end = std::min(run.end, job.prompt_length());
+
+  if (run.is_prompt() && job.wants_prompt_logprobs()) {
+    // Positions that were scored before a preemption are not scored again.
+    run.first_scored = std::max(run.first, Count(job.report.logprobs));
+    run.end = std::min(run.end, run.first_scored + room_.max_samples);
+    run.end_scored = std::max(run.first_scored, std::min(run.end, job.prompt_length() - 1));
+  }
+  int samples = run.end_scored - run.first_scored;
+
+  if (run.end == sequence->known_tokens() && !sequence->branches.empty()) {
+    if (samples + Count(sequence->branches) <= room_.max_samples &&
+        sequence->edits.size() <= room_.max_edits) {
+      run.drawers.push_back(sequence);
+      samples += Count(sequence->branches);
+      room_.max_edits -= sequence->edits.size();
+    } else {
+      --run.end;  // The last row waits for a step with room for its draws.
+    }
+  }
+  if (run.end <= run.first) return;
+
+  room_.max_samples -= samples;
+  room_.max_rows -= run.end - run.first;
+  --room_.max_spans;
+  sequence->scheduled = run.end;
+  step_.runs.push_back(std::move(run));
+}
+
+void StepBuilder::TakeCopies(SequenceBlocks& blocks) {
+  std::ranges::move(blocks.copies, std::back_inserter(step_.copies));
+  blocks.copies.clear();
+}
+
+std::pair<StepPlan, LaunchedStep> StepBuilder::Build() && {
+  StepPlan plan;
+  for (const SequenceBlocks::PendingCopy& copy : step_.copies) {
+    plan.copies.push_back({copy.group, copy.source.block(), copy.destination.block()});
+  }
+  std::ranges::stable_partition(step_.runs, [](const Run& run) { return !run.is_prompt(); });
+  for (const Run& run : step_.runs) {
+    AppendRows(run, plan);
+    AppendScores(run, plan);
+    if (!run.drawers.empty()) AppendDraws(run, plan);
+  }
+  return {std::move(plan), std::move(step_)};
+}
+
+}  // namespace baton

@@ -1,0 +1,51 @@
+// Fills one step with sequences' rows, within the limits, and writes it out as a StepPlan.
+#pragma once
+
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "engine/core/sequence.h"
+#include "engine/core/step.h"
+
+namespace baton {
+
+// What the scheduler keeps of a launched step. It holds every block that the step touches.
+struct LaunchedStep {
+  // Positions [first, end) of one sequence.
+  struct Run {
+    SequencePtr sequence;
+    int first = 0;
+    int end = 0;
+    int first_scored = 0;  // Positions [first_scored, end_scored) give prompt logprobs.
+    int end_scored = 0;
+    // If the run reaches the last known token: the sequences that draw from its last row.
+    std::vector<SequencePtr> drawers;
+
+    bool is_prompt() const { return first < sequence->job->prompt_length(); }
+  };
+
+  std::vector<Run> runs;  // In the plan's order. Each has its scores among the samples, and then its draws.
+  std::vector<SequenceBlocks::PendingCopy> copies;
+};
+
+class StepBuilder {
+ public:
+  explicit StepBuilder(const StepLimits& limits) : room_(limits) {}
+
+  bool has_room() const { return room_.max_rows > 0 && room_.max_spans > 0; }
+  // The scheduler may add a forked run's siblings to its drawers.
+  std::span<LaunchedStep::Run> runs() { return step_.runs; }
+
+  // Adds as many of the sequence's unscheduled positions as fit, and counts them as scheduled.
+  void Take(const SequencePtr& sequence);
+  void TakeCopies(SequenceBlocks& blocks);
+
+  std::pair<StepPlan, LaunchedStep> Build() &&;
+
+ private:
+  StepLimits room_;
+  LaunchedStep step_;
+};
+
+}  // namespace baton

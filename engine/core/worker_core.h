@@ -1,0 +1,59 @@
+// Everything that a worker decides: the scheduler and both halves of the hand-off, wired together. Like them
+// it has no threads, I/O or clock, so the engine and the tests run the very same logic.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "engine/core/effects.h"
+#include "engine/core/handoff_receiver.h"
+#include "engine/core/handoff_sender.h"
+#include "engine/core/scheduler.h"
+
+namespace baton {
+
+class WorkerCore {
+ public:
+  struct Options {
+    Scheduler::Options scheduler;
+    int vocab_size = 0;
+    double lease_seconds = 30;
+  };
+
+  WorkerCore(const KvLayout& layout, const Options& options);
+
+  // Events. Engine and Transport::Listener say what they mean.
+  void Submit(RequestId id, Request request, std::optional<PeerId> prefill_peer, Instant now);
+  void Cancel(RequestId id) { scheduler_.Cancel(id); }
+  void CancelChoice(RequestId id, int choice) { scheduler_.CancelChoice(id, choice); }
+  void AddPeer(PeerId peer);
+  void RemovePeer(PeerId peer);
+  void Deliver(PeerId peer, HandoffMessage message, Instant now);
+  void OnPulled(PullId pull, const absl::StatusOr<std::string>& path, Instant now);
+  void OnServed(PeerId peer, PullId pull) { sender_.OnServed(peer, pull); }
+  void OnStepDone(StepResult result) { scheduler_.Commit(std::move(result)); }
+
+  // What follows from the events so far. Call it after each batch of them, and at least every tick_seconds().
+  Effects Advance(Instant now);
+
+  double tick_seconds() const { return tick_seconds_; }
+  bool HasPeer(PeerId peer) const { return peers_.contains(peer); }
+  WorkerStats Stats() const { return scheduler_.Stats(); }
+
+ private:
+  // Hands the scheduler's news on, and returns whether that may have given it new work.
+  bool Forward(Scheduler::News news, Instant now);
+
+  RequestLimits limits_;
+  double tick_seconds_;
+  Effects effects_;
+  Scheduler scheduler_;  // Owns the pools, so it comes before the holders of leases.
+  HandoffReceiver receiver_;
+  HandoffSender sender_;
+  std::set<PeerId> peers_;
+};
+
+}  // namespace baton

@@ -1,0 +1,1 @@
+baton_library(baton_fakes PUBLIC baton_core PRIVATE baton_kernels)

@@ -1,0 +1,157 @@
+#include "tests/support/fake/fake_cluster.h"
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <iterator>
+#include <utility>
+
+#include "absl/log/check.h"
+
+namespace baton {
+namespace {
+
+StepLimits LimitsOf(const FakeCluster::Options& options) {
+  return {.max_rows = options.max_step_tokens,
+          .max_spans = options.max_sequences,
+          .max_samples = kMaxChoices,
+          .max_edits = 2 * FakeModel::kVocabSize,
+          .max_positions = options.max_model_len};
+}
+
+KvLayout LayoutOf(const FakeCluster::Options& options) {
+  return FakeModel::Layout(options.kv_tokens, options.max_sequences);
+}
+
+template <typename Queue>
+auto Take(Queue& queue, size_t index = 0) {
+  auto item = std::move(queue[index]);
+  queue.erase(queue.begin() + static_cast<std::ptrdiff_t>(index));
+  return item;
+}
+
+}  // namespace
+
+FakeCluster::Worker::Worker(const Options& options)
+    : core(LayoutOf(options), {.scheduler = {.limits = LimitsOf(options),
+                                             .max_steps_in_flight = options.max_steps_in_flight,
+                                             .cache = {options.prefix_caching, options.generated_differs}},
+                               .vocab_size = FakeModel::kVocabSize,
+                               .lease_seconds = kLeaseSeconds}),
+      model(LayoutOf(options), LimitsOf(options), options.generated_differs) {}
+
+FakeCluster::FakeCluster(const Options& options)
+    : decode_(options), prefill_(options), random_(options.seed) {
+  Reconnect();
+}
+
+RequestId FakeCluster::Submit(Request request, bool split) {
+  const RequestId id{replies_.size()};
+  replies_[id];
+  decode_.core.Submit(id, std::move(request), split ? std::optional(link_) : std::nullopt, now_);
+  Settle(decode_);
+  return id;
+}
+
+void FakeCluster::Cancel(RequestId id) {
+  decode_.core.Cancel(id);
+  Settle(decode_);
+}
+
+void FakeCluster::CancelChoice(RequestId id, int choice) {
+  decode_.core.CancelChoice(id, choice);
+  Settle(decode_);
+}
+
+void FakeCluster::Reconnect() {
+  const PeerId old = std::exchange(link_, PeerId{static_cast<uint64_t>(link_) + 1});
+  for (Worker* worker : {&decode_, &prefill_}) {
+    worker->inbox.clear();
+    worker->core.RemovePeer(old);
+    worker->core.AddPeer(link_);
+  }
+  Settle(decode_);
+  Settle(prefill_);
+}
+
+void FakeCluster::PassTime(double seconds) {
+  now_ += std::chrono::duration_cast<Instant::duration>(std::chrono::duration<double>(seconds));
+  Settle(decode_);
+  Settle(prefill_);
+}
+
+bool FakeCluster::Step() {
+  std::vector<std::pair<Worker*, std::function<void()>>> possible;
+  for (Worker* worker : {&decode_, &prefill_}) {
+    if (worker->frozen) continue;
+    if (!worker->steps.empty()) {
+      possible.emplace_back(worker, [=] { worker->core.OnStepDone(worker->model.Run(Take(worker->steps))); });
+    }
+    if (!worker->inbox.empty()) {
+      possible.emplace_back(worker, [=, this] { worker->core.Deliver(link_, Take(worker->inbox), now_); });
+    }
+    if (!worker->pulls.empty()) {
+      possible.emplace_back(worker, [=, this] { FinishPull(random_() % worker->pulls.size()); });
+    }
+    if (!worker->serves.empty()) {
+      possible.emplace_back(worker, [=] {
+        const Effects::Transfer serve = Take(worker->serves);
+        worker->core.OnServed(serve.peer, serve.pull);
+      });
+    }
+  }
+  if (possible.empty()) return false;
+  const auto& [worker, happen] = possible[random_() % possible.size()];
+  happen();
+  Settle(*worker);
+  return true;
+}
+
+void FakeCluster::RunUntilIdle() {
+  for (int events = 0; Step(); ++events) CHECK_LT(events, 1000000) << "the cluster is in a livelock";
+}
+
+// The bytes move at the last moment, so a destination that was freed early is overwritten while in use.
+void FakeCluster::FinishPull(size_t index) {
+  const Effects::Transfer pull = Take(decode_.pulls, index);
+  if (pull.peer == link_) {
+    decode_.model.CopyFrom(prefill_.model, pull.ranges);
+    decode_.core.OnPulled(pull.pull, "fake", now_);
+  } else {
+    decode_.model.Scribble(pull.ranges);
+    decode_.core.OnPulled(pull.pull, absl::AbortedError("disconnected"), now_);
+  }
+}
+
+void FakeCluster::Settle(Worker& worker) {
+  if (worker.frozen) return;
+  Effects effects = worker.core.Advance(now_);
+  std::ranges::move(effects.steps, std::back_inserter(worker.steps));
+  std::ranges::move(effects.pulls, std::back_inserter(worker.pulls));
+  std::ranges::move(effects.serves, std::back_inserter(worker.serves));
+  std::ranges::move(effects.records, std::back_inserter(worker.records));
+  for (auto& [peer, message] : effects.messages) {
+    if (peer == link_) (&worker == &decode_ ? prefill_ : decode_).inbox.push_back(std::move(message));
+  }
+  for (RequestOutput& output : effects.outputs) Record(std::move(output));
+  if (!effects.failed_peers.empty()) Reconnect();
+}
+
+void FakeCluster::Record(RequestOutput output) {
+  Reply& reply = replies_.at(output.id);
+  CHECK(!reply.finished_as);
+  if (output.prompt) {
+    CHECK(!reply.prompt && reply.tokens.empty());
+    reply.prompt = std::move(output.prompt);
+  }
+  if (output.transfer) reply.transferred_bytes += output.transfer->bytes;
+  for (ChoiceOutput& choice : output.choices) {
+    CHECK(!reply.finish_reasons.contains(choice.index));
+    std::ranges::move(choice.tokens, std::back_inserter(reply.tokens[choice.index]));
+    if (choice.finish_reason) reply.finish_reasons[choice.index] = *choice.finish_reason;
+  }
+  reply.error = output.error;
+  if (output.finished) reply.finished_as = finished_++;
+}
+
+}  // namespace baton

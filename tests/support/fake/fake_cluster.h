@@ -1,0 +1,85 @@
+// A decode worker and a prefill worker: the production WorkerCore of each, over a fake model, network and
+// clock. Steps, messages and reads finish in an order that a seed chooses.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <random>
+#include <vector>
+
+#include "engine/core/worker_core.h"
+#include "tests/support/fake/fake_model.h"
+
+namespace baton {
+
+class FakeCluster {
+ public:
+  struct Options {
+    int kv_tokens = 512;
+    int max_model_len = 256;
+    int max_sequences = 8;
+    int max_step_tokens = 16;
+    int max_steps_in_flight = 2;
+    bool prefix_caching = true;
+    bool generated_differs = false;
+    uint64_t seed = 0;
+  };
+
+  static constexpr double kLeaseSeconds = 30;
+
+  struct Worker {
+    explicit Worker(const Options& options);
+
+    WorkerCore core;
+    FakeModel model;
+    bool frozen = false;  // Nothing happens to a frozen worker, though its pool can still be read.
+    std::deque<StepPlan> steps;
+    std::deque<HandoffMessage> inbox;
+    std::vector<Effects::Transfer> pulls;
+    std::vector<Effects::Transfer> serves;
+    std::vector<HandoffRecord> records;
+  };
+
+  // What the client of one request has seen.
+  struct Reply {
+    std::map<int, std::vector<SampledToken>> tokens;  // By choice.
+    std::map<int, FinishReason> finish_reasons;
+    std::optional<PromptReport> prompt;
+    uint64_t transferred_bytes = 0;
+    absl::Status error;
+    std::optional<int> finished_as;  // 0 for the first request to finish.
+  };
+
+  explicit FakeCluster(const Options& options);
+
+  Worker& decode() { return decode_; }
+  Worker& prefill() { return prefill_; }
+  const Reply& reply(RequestId id) const { return replies_.at(id); }
+
+  RequestId Submit(Request request, bool split);
+  void Cancel(RequestId id);
+  void CancelChoice(RequestId id, int choice);
+  // Breaks the stream between the workers, and opens another.
+  void Reconnect();
+  void PassTime(double seconds);
+
+  // Lets one thing happen; false if nothing can.
+  bool Step();
+  void RunUntilIdle();
+
+ private:
+  void Settle(Worker& worker);
+  void Record(RequestOutput output);
+  void FinishPull(size_t index);
+
+  Worker decode_;
+  Worker prefill_;
+  std::mt19937_64 random_;
+  Instant now_;
+  PeerId link_{};
+  std::map<RequestId, Reply> replies_;
+  int finished_ = 0;
+};
+
+}  // namespace baton

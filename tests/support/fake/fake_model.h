@@ -1,0 +1,53 @@
+// A model whose every token depends on everything that a real one would read: each earlier position through a
+// full group, a window through a window group, and unpaged state. One misread block gives other tokens.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/byte_range.h"
+#include "engine/core/kv_layout.h"
+#include "engine/core/request.h"
+#include "engine/core/step.h"
+
+namespace baton {
+
+class FakeModel {
+ public:
+  static constexpr int kVocabSize = 50;
+  static constexpr int kFull = 0;
+  static constexpr int kWindow = 1;
+  static constexpr int kState = 2;
+  // The groups' blocks differ in length on purpose. A prefix hit is a multiple of this.
+  static constexpr int kResumeInterval = 8;
+
+  static KvLayout Layout(int tokens, int max_sequences);
+
+  // What `request` must give, computed the obvious way: no blocks, steps or batches.
+  // With `generated_differs`, a position's KV depends on whether it was prompt or generated.
+  static std::vector<SampledToken> Answer(const Request& request, int choice, bool generated_differs);
+  static std::vector<Logprobs> PromptLogprobs(const Request& request);
+
+  FakeModel(KvLayout layout, StepLimits limits, bool generated_differs);
+
+  // Dies if the plan breaks the contract of step.h.
+  StepResult Run(const StepPlan& plan);
+  void CopyFrom(const FakeModel& source, std::span<const ByteRange> ranges);
+  // What a failed read may leave behind.
+  void Scribble(std::span<const ByteRange> ranges);
+
+ private:
+  void CheckShape(const StepPlan& plan) const;
+  uint64_t& Cell(int group, int32_t block, int index);
+  TokenId Resolve(TokenId token) const;
+  SampledToken RunSample(const StepPlan& plan, const Sample& sample, uint64_t output) const;
+
+  KvLayout layout_;
+  StepLimits limits_;
+  bool generated_differs_;
+  std::vector<uint64_t> pool_;
+  StepResult previous_;
+};
+
+}  // namespace baton

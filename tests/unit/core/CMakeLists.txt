@@ -1,0 +1,1 @@
+baton_test(core_test baton_fakes baton_test_support)
