@@ -1,0 +1,205 @@
+#include "engine/runtime/engine.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <stop_token>
+#include <thread>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "base/status.h"
+#include "engine/core/worker_core.h"
+#include "engine/runtime/loaded_model.h"
+#include "engine/runtime/step_waiter.h"
+#include "kv_transfer/transport.h"
+#include "kv_transfer/ucx_transport.h"
+
+namespace baton {
+namespace {
+
+Instant Now() { return std::chrono::steady_clock::now(); }
+
+WorkerCore::Options CoreOptions(const EngineOptions& options, const LoadedModel& loaded) {
+  return {.scheduler = {.limits = loaded.limits,
+                        .max_steps_in_flight = Backend::kMaxStepsInFlight,
+                        .cache = {.prefix_caching = options.enable_prefix_caching,
+                                  .hash_prompt_length = !loaded.backend->Info().decode_matches_prefill}},
+          .vocab_size = loaded.vocab_size,
+          .lease_seconds = options.kv_lease_seconds};
+}
+
+EngineInfo InfoOf(const EngineOptions& options, const LoadedModel& loaded) {
+  const BackendInfo backend = loaded.backend->Info();
+  EngineInfo info = {.device = backend.device,
+                     .numerics_id = backend.numerics_id,
+                     .fingerprint = loaded.fingerprint,
+                     .limits = {loaded.vocab_size, loaded.limits.max_positions},
+                     .block_size = options.block_size,
+                     .kv_cache_tokens = loaded.pool.tokens};
+  for (const CacheGroup& group : loaded.pool.layout.groups) info.num_blocks += group.num_blocks;
+  return info;
+}
+
+// Every call becomes an event in one mailbox. The engine's thread feeds the events to the core, and carries
+// out the effects that follow.
+class ThreadedEngine final : public Engine, private Transport::Listener {
+ public:
+  ThreadedEngine(const EngineOptions& options, LoadedModel loaded, Engine::Listener* listener)
+      : listener_(*listener),
+        loaded_(std::move(loaded)),
+        info_(InfoOf(options, loaded_)),
+        core_(loaded_.pool.layout, CoreOptions(options, loaded_)),
+        stats_(core_.Stats()),
+        waiter_(loaded_.backend.get(),
+                [this](absl::StatusOr<StepResult> result) { OnStepResult(std::move(result)); }) {}
+
+  absl::Status Start(const EngineOptions& options) {
+    const PoolMemory pool = {loaded_.backend->Pool(), loaded_.device.is_gpu, loaded_.device.gpu_index};
+    ABSL_ASSIGN_OR_RETURN(transport_, CreateUcxTransport(pool, options.host, this));
+    info_.transport_address = transport_->Address();
+    thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+    return absl::OkStatus();
+  }
+
+  const EngineInfo& Info() const override { return info_; }
+  absl::Duration StepAge() const override { return waiter_.StepAge(); }
+
+  WorkerStats Stats() const override {
+    const std::scoped_lock lock(mutex_);
+    return stats_;
+  }
+
+  void Submit(RequestId id, Request request, std::optional<PeerId> prefill_peer) override {
+    Post([=, this, request = std::move(request), arrived = Now()]() mutable {
+      core_.Submit(id, std::move(request), prefill_peer, arrived);
+    });
+  }
+
+  void Cancel(RequestId id) override {
+    Post([=, this] { core_.Cancel(id); });
+  }
+
+  void CancelChoice(RequestId id, int choice_index) override {
+    Post([=, this] { core_.CancelChoice(id, choice_index); });
+  }
+
+  void AddPeer(PeerId peer) override {
+    Post([=, this] { core_.AddPeer(peer); });
+  }
+
+  void ConnectPeer(PeerId peer, std::string transport_address) override {
+    Post([this, peer, address = std::move(transport_address)]() mutable {
+      if (core_.HasPeer(peer)) transport_->Connect(peer, std::move(address));
+    });
+  }
+
+  void Deliver(PeerId peer, HandoffMessage message) override {
+    Post([this, peer, message = std::move(message)]() mutable {
+      core_.Deliver(peer, std::move(message), Now());
+    });
+  }
+
+  void RemovePeer(PeerId peer) override {
+    Post([=, this] {
+      core_.RemovePeer(peer);
+      transport_->Disconnect(peer);
+    });
+  }
+
+ private:
+  using Event = absl::AnyInvocable<void()>;
+
+  void OnPulled(PeerId /*peer*/, PullId pull, absl::StatusOr<std::string> path) override {
+    Post([this, pull, path = std::move(path)] { core_.OnPulled(pull, path, Now()); });
+  }
+
+  void OnServed(PeerId peer, PullId pull) override {
+    Post([=, this] { core_.OnServed(peer, pull); });
+  }
+
+  void OnStepResult(absl::StatusOr<StepResult> result) {
+    Post([this, result = std::move(result)]() mutable {
+      failure_.Update(result.status());
+      if (result.ok()) core_.OnStepDone(*std::move(result));
+    });
+  }
+
+  void Post(Event event) {
+    const std::scoped_lock lock(mutex_);
+    mailbox_.push_back(std::move(event));
+    wake_.notify_one();
+  }
+
+  // Empty if the core's tick came first.
+  std::vector<Event> TakeEvents(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    wake_.wait_for(lock, stop, std::chrono::duration<double>(core_.tick_seconds()),
+                   [this] { return !mailbox_.empty(); });
+    return std::exchange(mailbox_, {});
+  }
+
+  void Run(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      for (Event& event : TakeEvents(stop)) event();
+      if (failure_.ok()) failure_ = Apply(core_.Advance(Now()));
+      if (!failure_.ok()) return listener_.OnFatalError(failure_);
+    }
+  }
+
+  absl::Status Apply(Effects effects) {
+    for (auto& [peer, pull, ranges] : effects.pulls) transport_->Pull(peer, pull, std::move(ranges));
+    for (auto& [peer, pull, ranges] : effects.serves) transport_->Serve(peer, pull, std::move(ranges));
+    PublishStats();
+    for (const HandoffRecord& record : effects.records) listener_.OnHandoffRecord(record);
+    for (auto& [peer, message] : effects.messages) listener_.OnHandoffMessage(peer, std::move(message));
+    for (const auto& [peer, status] : effects.failed_peers) {
+      transport_->Disconnect(peer);
+      listener_.OnPeerFailed(peer, status);
+    }
+    if (!effects.outputs.empty()) listener_.OnOutputs(std::move(effects.outputs));
+    // Last, since launching a prompt takes a while, and the device is usually still busy with the step
+    // before.
+    for (StepPlan& step : effects.steps) {
+      ABSL_RETURN_IF_ERROR(loaded_.backend->Launch(std::move(step)));
+      waiter_.OnLaunched();
+    }
+    return absl::OkStatus();
+  }
+
+  void PublishStats() {
+    const WorkerStats stats = core_.Stats();
+    const std::scoped_lock lock(mutex_);
+    stats_ = stats;
+  }
+
+  Engine::Listener& listener_;
+  LoadedModel loaded_;
+  EngineInfo info_;
+  WorkerCore core_;       // The engine's thread only.
+  absl::Status failure_;  // Likewise.
+
+  mutable std::mutex mutex_;  // Guards the next two.
+  std::vector<Event> mailbox_;
+  WorkerStats stats_;
+  std::condition_variable_any wake_;
+
+  // These run threads. They are declared last, so that they stop first.
+  StepWaiter waiter_;
+  std::unique_ptr<Transport> transport_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options, Listener* listener) {
+  if (options.kv_transport != "ucx") {
+    return InvalidArgument("--kv-transport is '", options.kv_transport, "' but must be ucx");
+  }
+  ABSL_ASSIGN_OR_RETURN(LoadedModel loaded, LoadAndStart(options));
+  auto engine = std::make_unique<ThreadedEngine>(options, std::move(loaded), listener);
+  ABSL_RETURN_IF_ERROR(engine->Start(options));
+  return engine;
+}
+
+}  // namespace baton

@@ -1,0 +1,30 @@
+// A worker's start-up: from a model's name to a back end that is ready for steps.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/model/model.h"
+#include "engine/runtime/device.h"
+#include "engine/runtime/engine_options.h"
+#include "engine/runtime/memory_plan.h"
+
+namespace baton {
+
+struct LoadedModel {
+  Device device;
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  int vocab_size = 0;
+  StepLimits limits;
+  PoolPlan pool;
+  std::map<std::string, std::string> fingerprint;
+};
+
+// Whatever can be refused from the config alone is refused before any weight is downloaded.
+absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options);
+
+}  // namespace baton

@@ -1,0 +1,29 @@
+// How a device's memory is divided between weights and KV, and what to tell the user when it cannot be.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/core/kv_layout.h"
+#include "engine/runtime/engine_options.h"
+
+namespace baton {
+
+// Asked before any weight is downloaded.
+absl::Status CheckWeightsFit(uint64_t weight_bytes, const MemoryUse& memory, bool on_gpu,
+                             const EngineOptions& options);
+
+struct PoolPlan {
+  KvLayout layout;
+  int tokens = 0;
+  int max_model_len = 0;
+};
+
+// `memory` is as it stands with the weights loaded. `max_model_len` is the flag's value or else the model's
+// limit, and only the latter is lowered to fit.
+absl::StatusOr<PoolPlan> PlanPool(const KvLayout& unsized, int max_model_len, const MemoryUse& memory,
+                                  bool on_gpu, const EngineOptions& options);
+
+}  // namespace baton

@@ -1,0 +1,1 @@
+baton_test(runtime_test baton_runtime baton_test_support)

@@ -1,0 +1,48 @@
+#include "engine/runtime/memory_plan.h"
+
+#include "tests/support/status_testing.h"
+
+namespace baton {
+namespace {
+
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+constexpr MemoryUse kGpu = {.total_bytes = 80 * kGiB, .available_bytes = 63 * kGiB, .own_bytes = 16 * kGiB};
+constexpr MemoryUse kHost = {.total_bytes = 64 * kGiB, .available_bytes = 60 * kGiB};
+
+// 8,192 tokens to the GiB, as in Llama-3.1-8B.
+KvLayout Unsized() { return {{{.tokens_per_block = 64, .bytes_per_block = 8 << 20}}}; }
+
+TEST(MemoryPlan, AGpuPoolTakesWhatIsLeftOfEachWorkersShare) {
+  ASSERT_OK_AND_ASSIGN(const PoolPlan alone, PlanPool(Unsized(), 4096, kGpu, true, {}));
+  EXPECT_EQ(alone.layout.TotalBytes(), (72 - 16) * kGiB);
+  ASSERT_OK_AND_ASSIGN(const PoolPlan shared,
+                       PlanPool(Unsized(), 4096, kGpu, true, {.colocated_workers = 2}));
+  EXPECT_EQ(shared.tokens, (36 - 16) * 8192);
+}
+
+TEST(MemoryPlan, AHostPoolIsModestButHoldsTheLongestSequence) {
+  ASSERT_OK_AND_ASSIGN(const PoolPlan modest, PlanPool(Unsized(), 4096, kHost, false, {}));
+  EXPECT_EQ(modest.layout.TotalBytes(), 4 * kGiB);
+  ASSERT_OK_AND_ASSIGN(const PoolPlan longer, PlanPool(Unsized(), 131072, kHost, false, {}));
+  EXPECT_EQ(longer.layout.TotalBytes(), 16 * kGiB);
+}
+
+TEST(MemoryPlan, OnlyALengthThatTheUserDidNotSetIsLowered) {
+  ASSERT_OK_AND_ASSIGN(const PoolPlan lowered, PlanPool(Unsized(), 1 << 20, kGpu, true, {}));
+  EXPECT_EQ(lowered.max_model_len, 56 * 8192);
+  EXPECT_THAT(PlanPool(Unsized(), 1 << 20, kGpu, true, {.max_model_len = 1 << 20}),
+              FailsWith("--max-model-len is 1,048,576, which needs 128.0 GiB of KV cache"));
+  EXPECT_THAT(PlanPool(Unsized(), 4096, kGpu, true, {.max_model_len = 4096, .kv_cache_tokens = 1024}),
+              FailsWith("--max-model-len is 4,096 but --kv-cache-tokens is 1,024"));
+}
+
+TEST(MemoryPlan, NamesWhatDoesNotFit) {
+  EXPECT_OK(CheckWeightsFit(50 * kGiB, kHost, false, {}));
+  EXPECT_THAT(CheckWeightsFit(50 * kGiB, kHost, false, {.colocated_workers = 2}),
+              FailsWith("too large for memory: its weights need 50.0 GiB but this worker may use 32.0 GiB"));
+  EXPECT_THAT(PlanPool(Unsized(), 4096, kHost, false, {.kv_cache_tokens = 1 << 30}),
+              FailsWith("--kv-cache-tokens is 1,073,741,824"));
+}
+
+}  // namespace
+}  // namespace baton
