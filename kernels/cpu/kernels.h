@@ -1,0 +1,104 @@
+// The vector kernels of a forward pass. Each runs on the calling thread and computes the piece that it is
+// given. No result's bits depend on how the work was cut into pieces.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "kernels/cpu/bf16.h"
+#include "kernels/cpu/layouts.h"
+
+namespace baton::cpu {
+
+// Raised whenever a change to these kernels or to the sampler changes a bit of any result.
+inline constexpr int kKernelsVersion = 1;
+
+// A matrix of floats whose rows are `stride` apart.
+struct Rows {
+  float* data = nullptr;
+  ptrdiff_t stride = 0;
+
+  float* operator[](int row) const { return data + row * stride; }
+  Rows From(int row, ptrdiff_t column = 0) const { return {(*this)[row] + column, stride}; }
+};
+
+// Products work on tiles of up to this many rows.
+inline constexpr int kTileRows = 6;
+
+// out = in x weights^T + bias, for the outputs of strips [first_strip, end_strip).
+struct LinearParams {
+  Rows in;
+  int rows = 0;
+  int inputs = 0;
+  const Bf16* weights = nullptr;  // In the PanelLayout of Kernels::panel_outputs.
+  const float* bias = nullptr;    // Or null.
+  int first_strip = 0;
+  int end_strip = 0;
+  Rows out;
+};
+
+// out = in / sqrt(mean(in^2) + epsilon) * weight, for one row. `out` may be `in`.
+struct NormParams {
+  const float* in = nullptr;
+  const float* weight = nullptr;
+  int size = 0;
+  float epsilon = 0;
+  float* out = nullptr;
+};
+
+// Normalises and rotates, in place, the queries and the key that one position has for one KV head. Then
+// stores the key and the value in the cache.
+struct RotateAndStoreParams {
+  float* queries = nullptr;
+  int group_size = 0;  // Queries for each KV head.
+  float* key = nullptr;
+  const float* value = nullptr;
+  const float* query_norm = nullptr;  // Both norms are null, or neither.
+  const float* key_norm = nullptr;
+  float norm_epsilon = 0;
+  const float* cos_sin = nullptr;  // This position's cosines, then its sines.
+  int rotary_dim = 0;
+  int position = 0;
+  PagedKv kv;
+};
+
+inline constexpr int kMaxAttentionQueries = 8 * kTileRows;
+
+constexpr int AttentionWorkspaceFloats(int head_dim) { return 2 * kMaxAttentionQueries * head_dim; }
+
+// Causal attention for some of the queries that consecutive positions have for one KV head. Query i is head
+// i % group_size of row i / group_size.
+struct AttentionParams {
+  Rows queries;
+  int group_size = 0;
+  int first_position = 0;  // Of row 0.
+  int first_query = 0;
+  int num_queries = 0;  // At most kMaxAttentionQueries.
+  int window = 0;       // How many positions a query sees, its own included; 0 for all.
+  float scale = 0;
+  PagedKv kv;
+  float* workspace = nullptr;
+  Rows out;  // Shaped like `queries`.
+};
+
+// The kernels as compiled for one instruction set.
+struct Kernels {
+  std::string_view target;  // "AVX2"
+  int panel_outputs = 0;
+  int strip_outputs = 0;  // A strip, two panels, is the least that `linear` computes.
+
+  void (*linear)(const LinearParams&) = nullptr;
+  void (*rms_norm)(const NormParams&) = nullptr;
+  // sum += update.
+  void (*add)(const float* update, int size, float* sum) = nullptr;
+  // out = silu(gate) * up.
+  void (*silu_multiply)(const float* gate, const float* up, int size, float* out) = nullptr;
+  void (*rotate_and_store)(const RotateAndStoreParams&) = nullptr;
+  void (*attend)(const AttentionParams&) = nullptr;
+};
+
+// Those that this machine can run, fastest first. Never empty.
+std::span<const Kernels> SupportedKernels();
+
+}  // namespace baton::cpu

@@ -1,0 +1,71 @@
+// Where a weight, a key and a value lie in memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cpu/bf16.h"
+
+namespace baton::cpu {
+
+// Outputs are padded to a multiple of this, in weights, biases and the rows that receive them, so that a
+// product has no edge case. It is a whole number of strips on every vector target.
+inline constexpr int kOutputPadding = 64;
+
+// A weight matrix is cut into panels of consecutive outputs, each stored input by input. One input's weights
+// fill one vector of 32-bit words: the panel's first outputs in the low halves and the rest in the high
+// halves, so that a shift and a mask widen them to two vectors of floats.
+struct PanelLayout {
+  int panel_outputs = 0;
+  int inputs = 0;
+
+  constexpr ptrdiff_t Index(int output, int input) const {
+    const int lanes = panel_outputs / 2;
+    const int place = 2 * (output % lanes) + output % panel_outputs / lanes;
+    return (ptrdiff_t{output / panel_outputs} * inputs + input) * panel_outputs + place;
+  }
+
+  // These copy the `inputs` weights of one output: a row of the checkpoint's matrix, or a token's embedding.
+  void WriteOutput(const Bf16* weights, int output, Bf16* packed) const {
+    Bf16* first = packed + Index(output, 0);
+    for (ptrdiff_t input = 0; input < inputs; ++input) first[input * panel_outputs] = weights[input];
+  }
+  void ReadOutput(const Bf16* packed, int output, float* weights) const {
+    const Bf16* first = packed + Index(output, 0);
+    for (ptrdiff_t input = 0; input < inputs; ++input)
+      weights[input] = FromBf16(first[input * panel_outputs]);
+  }
+};
+
+// Attention works on this many positions, or dimensions, at once. It divides block sizes and head sizes.
+inline constexpr int kAttentionWidth = 16;
+
+// One KV head of one layer of one sequence. In each block it has a tile of keys, then a tile of values:
+//   keys    [position / 16][dimension][position % 16], so that a vector of scores needs no sum across lanes
+//   values  [position][dimension]
+struct PagedKv {
+  Bf16* tiles = nullptr;  // In block 0.
+  ptrdiff_t block_stride = 0;
+  const int32_t* block_table = nullptr;
+  int tokens_per_block = 0;
+  int head_dim = 0;
+
+  ptrdiff_t TileSize() const { return ptrdiff_t{tokens_per_block} * head_dim; }
+
+  // Consecutive dimensions are kAttentionWidth apart.
+  Bf16* Key(int position) const {
+    const ptrdiff_t slot = position % tokens_per_block;
+    const ptrdiff_t lane = slot % kAttentionWidth;
+    return KeyTile(position) + (slot - lane) * head_dim + lane;
+  }
+
+  Bf16* Value(int position) const {
+    return KeyTile(position) + TileSize() + ptrdiff_t{position % tokens_per_block} * head_dim;
+  }
+
+  Bf16* KeyTile(int position) const {
+    return tiles + block_table[position / tokens_per_block] * block_stride;
+  }
+};
+
+}  // namespace baton::cpu
