@@ -1,1 +1,1 @@
-baton_library(baton_backend_cpu PUBLIC baton_backend)
+baton_library(baton_backend_cpu PUBLIC baton_backend baton_kernels_cpu absl::function_ref PRIVATE baton_kernels hwy::hwy)

@@ -1,0 +1,166 @@
+#include "engine/backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "engine/backend/cpu/arena.h"
+#include "engine/backend/cpu/shape_check.h"
+#include "engine/backend/cpu/step_ops.h"
+#include "engine/backend/cpu/step_sampler.h"
+#include "engine/backend/cpu/thread_pool.h"
+#include "engine/backend/cpu/weights.h"
+#include "kernels/cpu/kernels.h"
+
+namespace baton {
+namespace cpu {
+namespace {
+
+// The workspaces are sized by the limits, so a plan beyond them would write out of bounds.
+void CheckWithinLimits(const StepPlan& plan, const BackendOptions& options) {
+  CHECK_LE(std::ssize(plan.tokens), options.limits.max_rows);
+  CHECK_LE(std::ssize(plan.logit_rows), options.limits.max_samples);
+  for (const TokenId token : plan.tokens) CHECK_LT(token, options.vocab_size);
+  for (const Span& span : plan.spans)
+    CHECK_LE(span.first_position + span.num_rows, options.limits.max_positions);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const BackendOptions& options, std::unique_ptr<ThreadPool> threads)
+      : options_(options),
+        threads_(std::move(threads)),
+        weights_(kernels_.panel_outputs, arena_, *threads_) {}
+
+  BackendInfo Info() const override {
+    const int threads = threads_->size();
+    return {.device = absl::StrCat("cpu (", kernels_.target, ", ", threads,
+                                   threads == 1 ? " thread)" : " threads)"),
+            .numerics_id = absl::StrCat("cpu-v", kKernelsVersion, "-", kernels_.target),
+            .kv_tile_format = "keys-transposed-by-16",
+            .decode_matches_prefill = true,
+            .pool_is_on_gpu = false};
+  }
+
+  MemoryUse Memory() const override { return arena_.Use(); }
+
+  absl::StatusOr<Matrix> LoadMatrix(std::span<const HostTensor> parts) override {
+    return weights_.LoadMatrix(parts);
+  }
+
+  absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts) override {
+    return weights_.LoadVector(parts);
+  }
+
+  absl::StatusOr<Matrix> RandomMatrix(int rows, int columns, float amplitude, uint64_t seed) override {
+    return weights_.RandomMatrix(rows, columns, amplitude, seed);
+  }
+
+  absl::StatusOr<RopeTable> LoadRopeTable(std::span<const float> cos_sin, int rotary_dim) override {
+    const int64_t needed = int64_t{options_.limits.max_positions} * rotary_dim;
+    if (std::ssize(cos_sin) < needed) {
+      return InvalidArgument("the rotary table has ", cos_sin.size(), " values but needs ", needed);
+    }
+    ABSL_ASSIGN_OR_RETURN(float* table, arena_.Allocate<float>(cos_sin.size(), "the rotary table"));
+    std::ranges::copy(cos_sin, table);
+    return RopeTable{.data = table, .rotary_dim = rotary_dim};
+  }
+
+  absl::StatusOr<Activation> NewActivation(int width) override {
+    ABSL_ASSIGN_OR_RETURN(const Rows rows, AllocateRows(options_.limits.max_rows, width, "activations"));
+    return Activation{.data = rows.data, .width = width};
+  }
+
+  absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
+    ABSL_RETURN_IF_ERROR(CheckShapes(forward, layout, options_));
+    ABSL_ASSIGN_OR_RETURN(
+        memory_.attention_workspaces,
+        AllocateRows(threads_->size(), AttentionWorkspaceFloats(options_.head_dim), "attention"));
+    ABSL_ASSIGN_OR_RETURN(memory_.logits,
+                          AllocateRows(options_.limits.max_samples, options_.vocab_size, "logits"));
+    ABSL_ASSIGN_OR_RETURN(sampler_, StepSampler::Create(options_.vocab_size, *threads_, arena_));
+    ABSL_ASSIGN_OR_RETURN(memory_.pool, arena_.Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
+    memory_.layout = layout;
+    forward_ = std::move(forward);
+    return absl::OkStatus();
+  }
+
+  std::span<std::byte> Pool() override {
+    return {memory_.pool, memory_.pool == nullptr ? 0 : memory_.layout.TotalBytes()};
+  }
+
+  absl::Status Launch(StepPlan plan) override {
+    CheckWithinLimits(plan, options_);
+    const std::scoped_lock lock(mutex_);
+    launched_.push_back(std::move(plan));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<StepResult> Wait() override {
+    CHECK(sampler_.has_value()) << "a step before Start";
+    StepPlan plan = TakeOldestPlan();
+    for (TokenId& token : plan.tokens) token = sampler_->Resolve(token);
+    StepOps ops(kernels_, *threads_, memory_, plan);
+    ops.CopyBlocks();
+    forward_(ops);
+    last_logit_rows_ = static_cast<int>(plan.logit_rows.size());
+    return sampler_->Run(plan, memory_.logits);
+  }
+
+  absl::StatusOr<std::vector<float>> ReadLogits() override {
+    std::vector<float> logits;
+    for (int row = 0; row < last_logit_rows_; ++row) {
+      logits.insert(logits.end(), memory_.logits[row], memory_.logits[row] + options_.vocab_size);
+    }
+    return logits;
+  }
+
+ private:
+  absl::StatusOr<Rows> AllocateRows(int rows, int width, std::string_view purpose) {
+    ABSL_ASSIGN_OR_RETURN(float* data, arena_.Allocate<float>(rows * RowStride(width), purpose));
+    return Rows{data, RowStride(width)};
+  }
+
+  StepPlan TakeOldestPlan() {
+    const std::scoped_lock lock(mutex_);
+    CHECK(!launched_.empty()) << "Wait without Launch";
+    StepPlan plan = std::move(launched_.front());
+    launched_.pop_front();
+    return plan;
+  }
+
+  const BackendOptions options_;
+  const Kernels& kernels_ = SupportedKernels().front();
+  Arena arena_;
+  const std::unique_ptr<ThreadPool> threads_;
+  WeightLoader weights_;
+
+  // Set by Start, and then used by the thread that waits.
+  ForwardPass forward_;
+  StepMemory memory_;
+  std::optional<StepSampler> sampler_;
+  int last_logit_rows_ = 0;
+
+  std::mutex mutex_;  // Guards `launched_`.
+  std::deque<StepPlan> launched_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(auto threads, cpu::ThreadPool::Create(options.threads));
+  return std::make_unique<cpu::CpuBackend>(options, std::move(threads));
+}
+
+}  // namespace baton

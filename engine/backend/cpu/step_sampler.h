@@ -1,0 +1,45 @@
+// Turns a step's logits into its tokens.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/ids.h"
+#include "engine/backend/cpu/arena.h"
+#include "engine/backend/cpu/thread_pool.h"
+#include "engine/core/step.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/sampler.h"
+
+namespace baton::cpu {
+
+// Also remembers the last step's tokens, for which the next step's PendingTokens stand.
+class StepSampler {
+ public:
+  static absl::StatusOr<StepSampler> Create(int vocab_size, ThreadPool& threads, Arena& arena);
+
+  TokenId Resolve(TokenId token) const;
+
+  // Leaves the logits as they are.
+  StepResult Run(const StepPlan& plan, Rows logits);
+
+ private:
+  struct Workspace {
+    float* edited_logits = nullptr;
+    Candidate* candidates = nullptr;
+  };
+
+  StepSampler(int vocab_size, ThreadPool& threads) : vocab_size_(vocab_size), threads_(&threads) {}
+
+  void ApplyEdits(const Sample& sample, std::span<const LogitEdit> edits, float* logits) const;
+  TokenId Draw(const Sample& sample, std::span<const LogitEdit> edits, std::span<const float> logits,
+               const Workspace& workspace) const;
+
+  int vocab_size_;
+  ThreadPool* threads_;
+  std::vector<Workspace> workspaces_;  // One for each thread.
+  std::vector<TokenId> last_tokens_;
+};
+
+}  // namespace baton::cpu
