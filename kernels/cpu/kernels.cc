@@ -2,6 +2,7 @@
 #include "kernels/cpu/kernels.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -42,10 +43,13 @@ namespace baton::cpu {
 std::span<const Kernels> SupportedKernels() {
   static const auto* const kSupported = [] {
     auto* supported = new std::vector<Kernels>;
-#define BATON_ADD_IF_SUPPORTED(target, space) \
-  if ((hwy::SupportedTargets() & (target)) != 0) supported->push_back(space::TargetKernels());
-    HWY_VISIT_TARGETS(BATON_ADD_IF_SUPPORTED)
-#undef BATON_ADD_IF_SUPPORTED
+    // The baseline target is visited twice.
+    int64_t missing = hwy::SupportedTargets();
+#define BATON_ADD_IF_MISSING(target, space)                                    \
+  if ((missing & (target)) != 0) supported->push_back(space::TargetKernels()); \
+  missing &= ~(target);
+    HWY_VISIT_TARGETS(BATON_ADD_IF_MISSING)
+#undef BATON_ADD_IF_MISSING
     std::ranges::stable_sort(*supported, std::ranges::greater(), &Kernels::panel_outputs);
     return supported;
   }();

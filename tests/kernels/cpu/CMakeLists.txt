@@ -1,0 +1,1 @@
+baton_test(cpu_kernels_test baton_kernels_cpu baton_base)

@@ -1,0 +1,171 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "base/numbers.h"
+#include "kernels/cpu/kernels.h"
+#include "tests/kernels/cpu/kernel_test.h"
+
+namespace baton::cpu {
+namespace {
+
+struct Shape {
+  int head_dim = 64;
+  int group_size = 3;
+  int tokens_per_block = 64;
+  int window = 0;
+  int first_position = 0;
+  int rows = 1;
+  float query_amplitude = 4;
+};
+
+constexpr Shape kShapes[] = {
+    {},
+    {.rows = 140},
+    {.group_size = 1, .first_position = 1200, .rows = 7},
+    {.head_dim = 16, .group_size = 7, .tokens_per_block = 16, .first_position = 120, .rows = 19},
+    {.head_dim = 80, .group_size = 2, .tokens_per_block = 48, .first_position = 250, .rows = 9},
+    {.head_dim = 128, .group_size = 4, .tokens_per_block = 256, .first_position = 511, .rows = 2},
+    {.head_dim = 32, .group_size = 1, .tokens_per_block = 16, .window = 1, .first_position = 100, .rows = 40},
+    {.head_dim = 32, .group_size = 1, .tokens_per_block = 16, .window = 3, .first_position = 100, .rows = 40},
+    {.group_size = 2, .tokens_per_block = 32, .window = 150, .first_position = 390, .rows = 30},
+    {.first_position = 300, .rows = 3, .query_amplitude = 500},  // Most weights underflow.
+};
+
+class AttentionTest : public KernelTest {
+ protected:
+  // Blocks are shuffled, and whatever the queries may not see is NaN or has no block.
+  void MakeOperands(const Shape& shape) {
+    shape_ = shape;
+    const int length = shape.first_position + shape.rows;
+    const int first_seen = FirstSeenAt(shape.first_position);
+    block_table_.resize(CeilDiv(length, shape.tokens_per_block));
+    std::iota(block_table_.begin(), block_table_.end(), 0);
+    std::ranges::shuffle(block_table_, random_);
+    std::fill_n(block_table_.begin(), first_seen / shape.tokens_per_block, -1'000'000);
+
+    const ptrdiff_t block_stride = ptrdiff_t{3} * shape.tokens_per_block * shape.head_dim;
+    pool_.assign(block_table_.size() * block_stride, ToBf16(NAN));
+    kv_ = {pool_.data(), block_stride, block_table_.data(), shape.tokens_per_block, shape.head_dim};
+    for (int position = first_seen; position < length; ++position) {
+      Store(position, Uniform(shape.head_dim), Uniform(shape.head_dim));
+    }
+    queries_ = Uniform(ptrdiff_t{num_queries()} * shape.head_dim, shape.query_amplitude);
+  }
+
+  void Store(int position, const std::vector<float>& key, const std::vector<float>& value) {
+    for (ptrdiff_t i = 0; i < shape_.head_dim; ++i) {
+      kv_.Key(position)[i * kAttentionWidth] = ToBf16(key[i]);
+      kv_.Value(position)[i] = ToBf16(value[i]);
+    }
+  }
+
+  int num_queries() const { return shape_.rows * shape_.group_size; }
+  float scale() const { return 1 / std::sqrt(static_cast<float>(shape_.head_dim)); }
+  int FirstSeenAt(int position) const {
+    return shape_.window > 0 ? std::max(0, position - shape_.window + 1) : 0;
+  }
+
+  std::vector<float> Attend(int queries_at_a_time) {
+    std::vector<float> out(queries_.size(), NAN);
+    std::vector<float> workspace(AttentionWorkspaceFloats(shape_.head_dim), NAN);
+    const ptrdiff_t stride = ptrdiff_t{shape_.group_size} * shape_.head_dim;
+    for (int first = 0; first <= num_queries(); first += queries_at_a_time) {
+      kernels().attend({.queries = {queries_.data(), stride},
+                        .group_size = shape_.group_size,
+                        .first_position = shape_.first_position,
+                        .first_query = first,
+                        .num_queries = std::min(queries_at_a_time, num_queries() - first),
+                        .window = shape_.window,
+                        .scale = scale(),
+                        .kv = kv_,
+                        .workspace = workspace.data(),
+                        .out = {out.data(), stride}});
+    }
+    return out;
+  }
+
+  std::vector<double> Reference(int query) const {
+    const float* q = queries_.data() + ptrdiff_t{query} * shape_.head_dim;
+    const int position = shape_.first_position + query / shape_.group_size;
+    std::vector<double> scores;
+    for (int seen = FirstSeenAt(position); seen <= position; ++seen) {
+      const Bf16* key = kv_.Key(seen);
+      double dot = 0;
+      for (ptrdiff_t i = 0; i < shape_.head_dim; ++i)
+        dot += double{q[i]} * FromBf16(key[i * kAttentionWidth]);
+      scores.push_back(dot * scale());
+    }
+    const double max_score = std::ranges::max(scores);
+    double total = 0;
+    for (double& score : scores) total += score = std::exp(score - max_score);
+
+    std::vector<double> out(shape_.head_dim);
+    for (int seen = 0; seen < std::ssize(scores); ++seen) {
+      const Bf16* value = kv_.Value(FirstSeenAt(position) + seen);
+      const double weight = scores[seen] / total;
+      for (double& sum : out) sum += weight * FromBf16(*value++);
+    }
+    return out;
+  }
+
+  Shape shape_;
+  std::vector<int32_t> block_table_;
+  std::vector<Bf16> pool_;
+  PagedKv kv_;
+  std::vector<float> queries_;
+};
+
+TEST_P(AttentionTest, MatchesTheReference) {
+  for (const Shape& shape : kShapes) {
+    MakeOperands(shape);
+    const std::vector<float> out = Attend(kMaxAttentionQueries);
+    // Values are within 1, and a score's rounding error, which grows with the query, is a weight's relative
+    // error.
+    const double tolerance = 8 * shape.query_amplitude * kRoundoff;
+    for (int query = 0; query < num_queries(); ++query) {
+      const std::vector<double> expected = Reference(query);
+      for (int i = 0; i < shape.head_dim; ++i) {
+        ASSERT_NEAR(out[query * shape.head_dim + i], expected[i], tolerance)
+            << "shape " << &shape - kShapes << ", query " << query << ", dimension " << i;
+      }
+    }
+  }
+}
+
+TEST_P(AttentionTest, HasTheSameBitsHoweverQueriesAreGrouped) {
+  for (const Shape& shape : kShapes) {
+    MakeOperands(shape);
+    const std::vector<float> expected = Attend(1);
+    for (const int queries : {2, 3, 5, 6, 7, 13, kMaxAttentionQueries}) {
+      EXPECT_TRUE(Attend(queries) == expected)
+          << "shape " << &shape - kShapes << ", " << queries << " at a time";
+    }
+  }
+}
+
+TEST_P(AttentionTest, ANanPositionReachesOnlyTheQueriesThatSeeIt) {
+  constexpr int kPoisoned = 123;
+  const Shape shape{.group_size = 1, .window = 10, .first_position = 100, .rows = 48};
+  MakeOperands(shape);
+  const std::vector<float> clean = Attend(kMaxAttentionQueries);
+  const std::vector<float> nan(shape.head_dim, NAN);
+  Store(kPoisoned, nan, nan);
+  const std::vector<float> out = Attend(kMaxAttentionQueries);
+  for (int i = 0; i < std::ssize(out); ++i) {
+    const int position = shape.first_position + i / shape.head_dim;
+    const bool sees_it = position >= kPoisoned && position < kPoisoned + shape.window;
+    ASSERT_TRUE(sees_it ? std::isnan(out[i]) : out[i] == clean[i]) << "position " << position;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, AttentionTest, KernelTest::EveryTarget(),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace baton::cpu

@@ -1,0 +1,1 @@
+baton_test_tool(cpu_bench cpu_bench.cc baton_backend_cpu baton_model baton_backend_test_support)

@@ -1,0 +1,140 @@
+// Times whole steps of a model on the CPU back end, sampling included:
+//
+//   cpu_bench MODEL_FOLDER THREADS [PART_OF_A_CASE_NAME]
+//
+// A folder with only a config.json gets random weights.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <filesystem>
+#include <numeric>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/model/checkpoint.h"
+#include "engine/model/config.h"
+#include "engine/model/model.h"
+#include "tests/support/backend/plan_builder.h"
+
+namespace baton {
+namespace {
+
+constexpr int kBlockSize = 64;
+constexpr int kPoolTokens = 32768;
+constexpr StepLimits kLimits{.max_rows = 512, .max_spans = 64, .max_samples = 64, .max_positions = 4096};
+
+struct Case {
+  std::string_view name;
+  int streams = 1;
+  int context = 0;  // Positions that each stream has before the step.
+  int rows = 1;     // For each stream.
+  int repeats = 0;
+  Sample sampling;
+};
+
+constexpr Case kCases[] = {
+    {.name = "prefill 512", .rows = 512, .repeats = 5},
+    {.name = "prefill 512 after 2048", .context = 2048, .rows = 512, .repeats = 3},
+    {.name = "decode 1 x 128", .context = 128, .repeats = 61},
+    {.name = "decode 1 x 2048", .context = 2048, .repeats = 41},
+    {.name = "decode 4 x 128", .streams = 4, .context = 128, .repeats = 41},
+    {.name = "decode 16 x 128", .streams = 16, .context = 128, .repeats = 21},
+    {.name = "decode 16 x 128, top-p",
+     .streams = 16,
+     .context = 128,
+     .repeats = 21,
+     .sampling = {.temperature = 1, .top_p = 0.9F}},
+    {.name = "decode 16 x 1024", .streams = 16, .context = 1024, .repeats = 21},
+};
+
+double SecondsSince(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<TokenId> SomeTokens(int count) {
+  std::vector<TokenId> tokens(count);
+  std::iota(tokens.begin(), tokens.end(), 100);
+  return tokens;
+}
+
+// Computes the streams' context, and returns the step to time. It writes the same KV each time that it runs.
+absl::StatusOr<StepPlan> Prepare(const Case& test, const KvLayout& layout, Backend& backend) {
+  PlanBuilder plans(layout);
+  std::vector<int> sequences = {plans.NewSequence()};
+  for (int left = test.context; left > 0; left -= kLimits.max_rows) {
+    plans.AddSpan(sequences[0], SomeTokens(std::min(left, kLimits.max_rows)), SpanKind::kPrompt,
+                  LogitsFor::kNoRow);
+    ABSL_RETURN_IF_ERROR(RunStep(backend, plans.TakePlan()).status());
+  }
+  while (std::ssize(sequences) < test.streams) sequences.push_back(plans.CopySequence(sequences[0]));
+  for (const int sequence : sequences) {
+    plans.AddSpan(sequence, SomeTokens(test.rows), test.rows > 1 ? SpanKind::kPrompt : SpanKind::kGenerated,
+                  LogitsFor::kLastRow);
+  }
+  StepPlan plan = plans.TakePlan();
+  for (Sample& sample : plan.samples) {
+    sample.temperature = test.sampling.temperature;
+    sample.top_p = test.sampling.top_p;
+  }
+  ABSL_RETURN_IF_ERROR(RunStep(backend, plan).status());
+  plan.copies.clear();
+  return plan;
+}
+
+absl::Status Measure(const Case& test, const KvLayout& layout, Backend& backend) {
+  ABSL_ASSIGN_OR_RETURN(const StepPlan plan, Prepare(test, layout, backend));
+  std::vector<double> seconds(test.repeats);
+  for (double& step_seconds : seconds) {
+    const auto start = std::chrono::steady_clock::now();
+    ABSL_RETURN_IF_ERROR(RunStep(backend, plan).status());
+    step_seconds = SecondsSince(start);
+  }
+  std::ranges::sort(seconds);
+  const double median = seconds[seconds.size() / 2];
+  const int tokens = test.streams * test.rows;
+  absl::PrintF("%-24s %8.2f ms a step %8.1f tokens/s (best %.1f)\n", test.name, 1e3 * median, tokens / median,
+               tokens / seconds.front());
+  return absl::OkStatus();
+}
+
+absl::Status Run(const std::filesystem::path& folder, int threads, std::string_view filter) {
+  const auto start = std::chrono::steady_clock::now();
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, LoadModelConfig(folder));
+  const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(folder);
+  ABSL_ASSIGN_OR_RETURN(const auto backend, CreateCpuBackend({.limits = kLimits,
+                                                              .vocab_size = config.vocab_size,
+                                                              .num_heads = config.num_heads,
+                                                              .head_dim = config.head_dim,
+                                                              .threads = threads}));
+  ABSL_ASSIGN_OR_RETURN(const auto model, LoadModel(config, checkpoint.ok() ? &*checkpoint : nullptr,
+                                                    kLimits.max_positions, *backend));
+  const KvLayout layout = MakeKvLayout(config, kBlockSize).SizedForTokens(kPoolTokens, kLimits.max_spans);
+  ABSL_RETURN_IF_ERROR(backend->Start(layout, [&](Ops& ops) { model->Forward(ops); }));
+  absl::PrintF("%s: %.0f MB of %s weights, ready in %.2f s\n", backend->Info().device,
+               static_cast<double>(WeightBytes(config)) / 1e6, checkpoint.ok() ? "real" : "random",
+               SecondsSince(start));
+
+  for (const Case& test : kCases) {
+    if (!absl::StrContains(test.name, filter)) continue;
+    ABSL_RETURN_IF_ERROR(Measure(test, layout, *backend));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace baton
+
+int main(int argc, char** argv) {
+  int threads = 0;
+  const absl::Status status =
+      argc < 3 || !absl::SimpleAtoi(argv[2], &threads)
+          ? baton::InvalidArgument("usage: cpu_bench MODEL_FOLDER THREADS [PART_OF_A_CASE_NAME]")
+          : baton::Run(argv[1], threads, argc > 3 ? argv[3] : "");
+  if (!status.ok()) absl::FPrintF(stderr, "%s\n", status.message());
+  return status.ok() ? 0 : 1;
+}
