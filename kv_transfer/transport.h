@@ -33,7 +33,8 @@ class Transport {
   class Listener {
    public:
     // Exactly once for each Pull. From then on nothing writes its destination, whether it failed or not.
-    // `path` is what really carried the bytes: "cuda_ipc", "cma", "tcp", "rc" and so on.
+    // `path` is what really carried the bytes: "cuda_ipc", "cma", "tcp", "rc" and so on, or "none" if there
+    // were no bytes.
     virtual void OnPulled(PeerId peer, PullId pull, absl::StatusOr<std::string> path) = 0;
     // Exactly once for each Serve. From then on the transport itself no longer reads its source.
     virtual void OnServed(PeerId peer, PullId pull) = 0;

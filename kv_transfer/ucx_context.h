@@ -1,0 +1,25 @@
+// Starts UCX with Baton's settings, and keeps it away from the process's signals and standard output.
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <memory>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace baton::ucx {
+
+struct ContextDeleter {
+  void operator()(ucp_context_h context) const { ucp_cleanup(context); }
+};
+using Context = std::unique_ptr<ucp_context, ContextDeleter>;
+
+// For a pool on a GPU, that GPU's context must be current.
+absl::StatusOr<Context> CreateContext(bool on_gpu, std::string_view host);
+
+// OK, or Unavailable as "cannot <action>: <UCX's reason>".
+absl::Status ToStatus(ucs_status_t status, std::string_view action);
+
+}  // namespace baton::ucx
