@@ -66,8 +66,12 @@ struct CacheColumns {
 
   const Bf16* data = nullptr;
   ptrdiff_t stride = 0;
+  // The hardware cannot guess where a block table leads, so each load also fetches as much of what comes
+  // next: keys fetch their values, and values the keys of the next chunk.
+  const Bf16* upcoming = nullptr;
 
   HWY_INLINE void Load(ptrdiff_t row, Vec* vectors) const {
+    hwy::Prefetch(upcoming + row * kAttentionWidth);
     HWY_UNROLL(4)
     for (ptrdiff_t v = 0; v < kVectors; ++v) {
       const auto halves = hn::LoadU(hn::Rebind<Bf16, decltype(kWords)>(), data + row * stride + v * kLanes);
@@ -76,7 +80,7 @@ struct CacheColumns {
   }
 };
 
-inline HWY_NOINLINE void MultiplyByCache(int rows, const TileProduct& product, CacheColumns columns) {
+inline HWY_NOINLINE void MultiplyByCache(int rows, const TileProduct& product, const CacheColumns& columns) {
   MultiplyRows<kTileRows>(rows, product, columns);
 }
 
@@ -87,7 +91,7 @@ inline void ComputeScores(const PagedKv& kv, const QueryTile& tile) {
     MultiplyByCache(
         tile.Size(),
         {.left = tile.queries, .depth = kv.head_dim, .out = tile.scores.From(0, position - tile.chunk.begin)},
-        {.data = kv.Key(position), .stride = kAttentionWidth});
+        {.data = kv.Key(position), .stride = kAttentionWidth, .upcoming = kv.Value(position)});
   }
 }
 
@@ -126,12 +130,16 @@ inline void AddValues(const PagedKv& kv, const QueryTile& tile, int first_query,
     const int left_in_block = kv.tokens_per_block - positions.begin % kv.tokens_per_block;
     const int count = std::min(positions.end - positions.begin, left_in_block);
     const Bf16* values = kv.Value(positions.begin);
-    for (int dimension = 0; dimension < kv.head_dim; dimension += kAttentionWidth) {
+    const int ahead = positions.begin + kChunkPositions;
+    const Bf16* upcoming = ahead < tile.states.back().visible.end ? kv.Key(ahead) : values;
+    for (ptrdiff_t dimension = 0; dimension < kv.head_dim; dimension += kAttentionWidth) {
       TileProduct product{.left = tile.scores.From(first_query, positions.begin - tile.chunk.begin),
                           .depth = count,
                           .out = tile.sums.From(first_query, dimension)};
       product.StartFromOut();
-      MultiplyByCache(num_queries, product, {.data = values + dimension, .stride = kv.head_dim});
+      MultiplyByCache(
+          num_queries, product,
+          {.data = values + dimension, .stride = kv.head_dim, .upcoming = upcoming + dimension * count});
     }
     positions.begin += count;
   }

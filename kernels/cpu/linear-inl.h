@@ -28,6 +28,9 @@ inline constexpr int kStripRows = HWY_REGISTERS >= 32 ? kTileRows : 2;
 // Tiles take turns on this many inputs at a time, so that the weights stay in the first-level cache.
 inline constexpr int kMaxPassInputs = 768;
 
+// How far ahead weights are fetched: about what a core reads while memory answers, and some to spare.
+inline constexpr int kPrefetchWeights = 1024;
+
 // Neighbouring panels, as the right operand of MultiplyTile.
 template <int kPanels>
 struct Panels {
@@ -35,13 +38,12 @@ struct Panels {
 
   const Bf16* weights = nullptr;
   ptrdiff_t panel_stride = 0;
-  ptrdiff_t prefetch_distance = 0;
 
   HWY_INLINE void Load(ptrdiff_t input, Vec* vectors) const {
     HWY_UNROLL(2)
     for (ptrdiff_t panel = 0; panel < kPanels; ++panel) {
       const Bf16* from = weights + panel * panel_stride + input * kPanelOutputs;
-      hwy::Prefetch(from + prefetch_distance);
+      hwy::Prefetch(from + kPrefetchWeights);
       const auto words = hn::BitCast(kWords, hn::LoadU(hn::ScalableTag<Bf16>(), from));
       vectors[2 * panel] = hn::BitCast(kFloats, hn::ShiftLeft<16>(words));
       vectors[2 * panel + 1] = hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000)));
@@ -57,8 +59,7 @@ HWY_NOINLINE void LinearPass(const LinearParams& params, int first_input, int en
   for (int output = params.first_strip * kStripOutputs; output < params.end_strip * kStripOutputs;
        output += kPanels * kPanelOutputs) {
     const Panels<kPanels> panels{.weights = params.weights + layout.Index(output, first_input),
-                                 .panel_stride = layout.Index(kPanelOutputs, 0),
-                                 .prefetch_distance = 1024};
+                                 .panel_stride = layout.Index(kPanelOutputs, 0)};
     for (int tile = 0; tile < tiles; ++tile) {
       const int row = PieceStart(params.rows, tiles, tile);
       TileProduct product{.left = params.in.From(row, first_input),

@@ -63,8 +63,12 @@ std::span<Candidate> KeepPrefix(std::span<Candidate> candidates, float max_logit
   int last_bin = 0;
   while (histogram[last_bin] < target) target -= histogram[last_bin++];
 
-  const auto bin_end = std::partition(candidates.begin(), candidates.end(),
-                                      [&](const auto& c) { return bin_of(c) <= last_bin; });
+  // Without a branch, which would be hard to predict.
+  auto bin_end = candidates.begin();
+  for (const Candidate candidate : candidates) {
+    *bin_end = candidate;
+    bin_end += bin_of(candidate) <= last_bin ? 1 : 0;
+  }
   auto end = std::partition(candidates.begin(), bin_end, [&](const auto& c) { return bin_of(c) < last_bin; });
   std::sort(end, bin_end, RanksBefore);
   for (; target > 0; ++end) target -= static_cast<int64_t>(end->weight);
