@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -40,7 +39,18 @@ class CpuBackend final : public Backend {
   CpuBackend(const BackendOptions& options, std::unique_ptr<ThreadPool> threads)
       : options_(options),
         threads_(std::move(threads)),
-        weights_(kernels_.panel_outputs, arena_, *threads_) {}
+        weights_(kernels_.panel_outputs, arena_, *threads_),
+        sampler_(options.vocab_size, *threads_) {}
+
+  // Comes first, so that Memory() counts them by the time the pool is sized.
+  absl::Status AllocateWorkspaces() {
+    ABSL_ASSIGN_OR_RETURN(
+        memory_.attention_workspaces,
+        AllocateRows(threads_->size(), AttentionWorkspaceFloats(options_.head_dim), "attention"));
+    ABSL_ASSIGN_OR_RETURN(memory_.logits,
+                          AllocateRows(options_.limits.max_samples, options_.vocab_size, "logits"));
+    return sampler_.AllocateWorkspaces(arena_);
+  }
 
   BackendInfo Info() const override {
     const int threads = threads_->size();
@@ -83,12 +93,6 @@ class CpuBackend final : public Backend {
 
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     ABSL_RETURN_IF_ERROR(CheckShapes(forward, layout, options_));
-    ABSL_ASSIGN_OR_RETURN(
-        memory_.attention_workspaces,
-        AllocateRows(threads_->size(), AttentionWorkspaceFloats(options_.head_dim), "attention"));
-    ABSL_ASSIGN_OR_RETURN(memory_.logits,
-                          AllocateRows(options_.limits.max_samples, options_.vocab_size, "logits"));
-    ABSL_ASSIGN_OR_RETURN(sampler_, StepSampler::Create(options_.vocab_size, *threads_, arena_));
     ABSL_ASSIGN_OR_RETURN(memory_.pool, arena_.Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
     memory_.layout = layout;
     forward_ = std::move(forward);
@@ -107,14 +111,14 @@ class CpuBackend final : public Backend {
   }
 
   absl::StatusOr<StepResult> Wait() override {
-    CHECK(sampler_.has_value()) << "a step before Start";
+    CHECK(forward_ != nullptr) << "a step before Start";
     StepPlan plan = TakeOldestPlan();
-    for (TokenId& token : plan.tokens) token = sampler_->Resolve(token);
+    for (TokenId& token : plan.tokens) token = sampler_.Resolve(token);
     StepOps ops(kernels_, *threads_, memory_, plan);
     ops.CopyBlocks();
     forward_(ops);
     last_logit_rows_ = static_cast<int>(plan.logit_rows.size());
-    return sampler_->Run(plan, memory_.logits);
+    return sampler_.Run(plan, memory_.logits);
   }
 
   absl::StatusOr<std::vector<float>> ReadLogits() override {
@@ -145,10 +149,10 @@ class CpuBackend final : public Backend {
   const std::unique_ptr<ThreadPool> threads_;
   WeightLoader weights_;
 
-  // Set by Start, and then used by the thread that waits.
+  // After Start, these belong to the thread that waits.
   ForwardPass forward_;
   StepMemory memory_;
-  std::optional<StepSampler> sampler_;
+  StepSampler sampler_;
   int last_logit_rows_ = 0;
 
   std::mutex mutex_;  // Guards `launched_`.
@@ -160,7 +164,9 @@ class CpuBackend final : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const BackendOptions& options) {
   ABSL_ASSIGN_OR_RETURN(auto threads, cpu::ThreadPool::Create(options.threads));
-  return std::make_unique<cpu::CpuBackend>(options, std::move(threads));
+  auto backend = std::make_unique<cpu::CpuBackend>(options, std::move(threads));
+  ABSL_RETURN_IF_ERROR(backend->AllocateWorkspaces());
+  return backend;
 }
 
 }  // namespace baton

@@ -24,14 +24,13 @@ Logprobs Score(std::span<const float> logits, TokenId token, size_t top_logprobs
 
 }  // namespace
 
-absl::StatusOr<StepSampler> StepSampler::Create(int vocab_size, ThreadPool& threads, Arena& arena) {
-  StepSampler sampler(vocab_size, threads);
-  sampler.workspaces_.resize(threads.size());
-  for (Workspace& workspace : sampler.workspaces_) {
-    ABSL_ASSIGN_OR_RETURN(workspace.edited_logits, arena.Allocate<float>(vocab_size, "sampling"));
-    ABSL_ASSIGN_OR_RETURN(workspace.candidates, arena.Allocate<Candidate>(vocab_size, "sampling"));
+absl::Status StepSampler::AllocateWorkspaces(Arena& arena) {
+  workspaces_.resize(threads_.size());
+  for (Workspace& workspace : workspaces_) {
+    ABSL_ASSIGN_OR_RETURN(workspace.edited_logits, arena.Allocate<float>(vocab_size_, "sampling"));
+    ABSL_ASSIGN_OR_RETURN(workspace.candidates, arena.Allocate<Candidate>(vocab_size_, "sampling"));
   }
-  return sampler;
+  return absl::OkStatus();
 }
 
 TokenId StepSampler::Resolve(TokenId token) const {
@@ -43,7 +42,7 @@ TokenId StepSampler::Resolve(TokenId token) const {
 StepResult StepSampler::Run(const StepPlan& plan, Rows logits) {
   StepResult result;
   result.tokens.resize(plan.samples.size());
-  threads_->ForEach(static_cast<int>(plan.samples.size()), [&](int index, int thread) {
+  threads_.ForEach(static_cast<int>(plan.samples.size()), [&](int index, int thread) {
     const Sample& sample = plan.samples[index];
     const std::span<const float> row(logits[sample.logit_row], vocab_size_);
     const auto edits = std::span(plan.edits).subspan(sample.first_edit, sample.num_edits);

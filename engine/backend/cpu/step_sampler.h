@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "base/ids.h"
 #include "engine/backend/cpu/arena.h"
 #include "engine/backend/cpu/thread_pool.h"
@@ -17,7 +17,10 @@ namespace baton::cpu {
 // Also remembers the last step's tokens, for which the next step's PendingTokens stand.
 class StepSampler {
  public:
-  static absl::StatusOr<StepSampler> Create(int vocab_size, ThreadPool& threads, Arena& arena);
+  StepSampler(int vocab_size, ThreadPool& threads) : vocab_size_(vocab_size), threads_(threads) {}
+
+  // Comes before Run.
+  absl::Status AllocateWorkspaces(Arena& arena);
 
   TokenId Resolve(TokenId token) const;
 
@@ -30,14 +33,12 @@ class StepSampler {
     Candidate* candidates = nullptr;
   };
 
-  StepSampler(int vocab_size, ThreadPool& threads) : vocab_size_(vocab_size), threads_(&threads) {}
-
   void ApplyEdits(const Sample& sample, std::span<const LogitEdit> edits, float* logits) const;
   TokenId Draw(const Sample& sample, std::span<const LogitEdit> edits, std::span<const float> logits,
                const Workspace& workspace) const;
 
   int vocab_size_;
-  ThreadPool* threads_;
+  ThreadPool& threads_;
   std::vector<Workspace> workspaces_;  // One for each thread.
   std::vector<TokenId> last_tokens_;
 };
