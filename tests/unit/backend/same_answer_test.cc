@@ -351,10 +351,25 @@ TEST_P(SameAnswerTest, AsTheCpuUpToRounding) {
     ASSERT_NEAR(actual[i], expected[i], 0.12) << "row " << i / kVocabSize;
 }
 
+std::string CaseName(const testing::TestParamInfo<SameAnswerTest::ParamType>& info) {
+  return absl::StrCat(std::get<0>(info.param), "_", std::get<1>(info.param).name);
+}
+
 INSTANTIATE_TEST_SUITE_P(Backends, SameAnswerTest,
-                         testing::Combine(EveryDevice(), testing::ValuesIn(kShapes)), [](const auto& info) {
-                           return absl::StrCat(std::get<0>(info.param), "_", std::get<1>(info.param).name);
-                         });
+                         testing::Combine(EveryDevice(), testing::ValuesIn(kShapes)), CaseName);
+
+// The CPU also takes sizes that fill no vector.
+const NamedShape kRaggedShape = {"ragged",
+                                 {.hidden_size = 101,
+                                  .mlp_size = 77,
+                                  .num_heads = 7,
+                                  .num_kv_heads = 1,
+                                  .head_dim = 48,
+                                  .has_bias_and_head_norms = true,
+                                  .tokens_per_block = 48}};
+
+INSTANTIATE_TEST_SUITE_P(Cpu, SameAnswerTest, testing::Values(SameAnswerTest::ParamType("cpu", kRaggedShape)),
+                         CaseName);
 
 }  // namespace
 }  // namespace baton

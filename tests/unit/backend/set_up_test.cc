@@ -106,6 +106,12 @@ TEST_P(SetUpTest, AShapeThatTheKernelsLackIsUnimplementedAndNamed) {
   EXPECT_THAT(odd_block, FailsWith("27"));
 }
 
+TEST(CpuSetUpTest, OperandsThatDoNotFitAreRefusedAtTheStart) {
+  EXPECT_THAT(
+      StartLookupModel("cpu", 100, [](Backend& backend) { return backend.RandomMatrix(100, 65, 1, 1); }),
+      FailsWith("the output head's input width is 64 but must be 65"));
+}
+
 INSTANTIATE_TEST_SUITE_P(Backends, SetUpTest, EveryDevice(), DeviceTest::Name);
 
 }  // namespace

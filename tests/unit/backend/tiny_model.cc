@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "base/numbers.h"
 #include "base/status.h"
 #include "engine/runtime/device.h"
 #include "tests/unit/backend/devices.h"
@@ -13,8 +14,6 @@
 namespace baton {
 namespace {
 
-constexpr int kHiddenSize = 128;
-constexpr int kMlpSize = 832;
 constexpr float kEpsilon = 1e-5F;
 
 std::vector<float> RopeAngles(int rotary_dim) {
@@ -48,25 +47,25 @@ absl::StatusOr<std::unique_ptr<TinyModel>> TinyModel::Create(std::string_view de
 }
 
 absl::Status TinyModel::Load(const TinyShape& shape) {
-  const std::vector<float> embeddings = NextValues(kPoisonToken * kHiddenSize, 0, 1);
-  const std::vector<float> poison(kHiddenSize, NAN);
+  const std::vector<float> embeddings = NextValues(kPoisonToken * shape.hidden_size, 0, 1);
+  const std::vector<float> poison(shape.hidden_size, NAN);
   ABSL_ASSIGN_OR_RETURN(
       embedding_, backend_->LoadMatrix(std::array{AsTensor(embeddings, kPoisonToken), AsTensor(poison, 1)}));
-  ABSL_ASSIGN_OR_RETURN(first_norm_, NextVector(kHiddenSize, 1));
+  ABSL_ASSIGN_OR_RETURN(first_norm_, NextVector(shape.hidden_size, 1));
   ABSL_ASSIGN_OR_RETURN(const RopeTable rope,
                         backend_->LoadRopeTable(RopeAngles(shape.head_dim), shape.head_dim));
   layers_.resize(shape.windows.size());
   for (Layer& layer : layers_) {
     ABSL_ASSIGN_OR_RETURN(layer, LoadLayer(shape, rope));
   }
-  ABSL_ASSIGN_OR_RETURN(head_, NextMatrix(kVocabSize, kHiddenSize));
+  ABSL_ASSIGN_OR_RETURN(head_, NextMatrix(kVocabSize, shape.hidden_size));
 
-  ABSL_ASSIGN_OR_RETURN(residual_, backend_->NewActivation(kHiddenSize));
-  ABSL_ASSIGN_OR_RETURN(hidden_, backend_->NewActivation(kHiddenSize));
+  ABSL_ASSIGN_OR_RETURN(residual_, backend_->NewActivation(shape.hidden_size));
+  ABSL_ASSIGN_OR_RETURN(hidden_, backend_->NewActivation(shape.hidden_size));
   ABSL_ASSIGN_OR_RETURN(qkv_, backend_->NewActivation(layers_[0].qkv.rows));
   ABSL_ASSIGN_OR_RETURN(attended_, backend_->NewActivation(layers_[0].output.columns));
-  ABSL_ASSIGN_OR_RETURN(gate_up_, backend_->NewActivation(2 * kMlpSize));
-  ABSL_ASSIGN_OR_RETURN(gated_, backend_->NewActivation(kMlpSize));
+  ABSL_ASSIGN_OR_RETURN(gate_up_, backend_->NewActivation(2 * shape.mlp_size));
+  ABSL_ASSIGN_OR_RETURN(gated_, backend_->NewActivation(shape.mlp_size));
   return absl::OkStatus();
 }
 
@@ -78,17 +77,17 @@ absl::StatusOr<TinyModel::Layer> TinyModel::LoadLayer(const TinyShape& shape, Ro
                             .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim)),
                             .rope = rope,
                             .norm_epsilon = kEpsilon}};
-  ABSL_ASSIGN_OR_RETURN(layer.qkv, NextMatrix(qkv_width, kHiddenSize));
+  ABSL_ASSIGN_OR_RETURN(layer.qkv, NextMatrix(qkv_width, shape.hidden_size));
   if (shape.has_bias_and_head_norms) {
     ABSL_ASSIGN_OR_RETURN(layer.qkv_bias, NextVector(qkv_width, 0));
     ABSL_ASSIGN_OR_RETURN(layer.attention.query_norm, NextVector(shape.head_dim, 1));
     ABSL_ASSIGN_OR_RETURN(layer.attention.key_norm, NextVector(shape.head_dim, 1));
   }
-  ABSL_ASSIGN_OR_RETURN(layer.output, NextMatrix(kHiddenSize, shape.num_heads * shape.head_dim));
-  ABSL_ASSIGN_OR_RETURN(layer.mlp_norm, NextVector(kHiddenSize, 1));
-  ABSL_ASSIGN_OR_RETURN(layer.gate_up, NextMatrix(2 * kMlpSize, kHiddenSize));
-  ABSL_ASSIGN_OR_RETURN(layer.down, NextMatrix(kHiddenSize, kMlpSize));
-  ABSL_ASSIGN_OR_RETURN(layer.next_norm, NextVector(kHiddenSize, 1));
+  ABSL_ASSIGN_OR_RETURN(layer.output, NextMatrix(shape.hidden_size, shape.num_heads * shape.head_dim));
+  ABSL_ASSIGN_OR_RETURN(layer.mlp_norm, NextVector(shape.hidden_size, 1));
+  ABSL_ASSIGN_OR_RETURN(layer.gate_up, NextMatrix(2 * shape.mlp_size, shape.hidden_size));
+  ABSL_ASSIGN_OR_RETURN(layer.down, NextMatrix(shape.hidden_size, shape.mlp_size));
+  ABSL_ASSIGN_OR_RETURN(layer.next_norm, NextVector(shape.hidden_size, 1));
   return layer;
 }
 
@@ -125,7 +124,7 @@ void TinyModel::PlaceLayersInGroups(const TinyShape& shape) {
                               .tokens_per_block = shape.tokens_per_block,
                               .window_tokens = window,
                               .bytes_per_block = 2 * tile_bytes * group_layers * shape.num_kv_heads,
-                              .num_blocks = shape.pool_tokens / shape.tokens_per_block});
+                              .num_blocks = CeilDiv(shape.pool_tokens, shape.tokens_per_block)});
   }
 }
 

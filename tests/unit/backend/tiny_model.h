@@ -14,6 +14,8 @@
 namespace baton {
 
 struct TinyShape {
+  int hidden_size = 128;
+  int mlp_size = 832;
   int num_heads = 6;
   int num_kv_heads = 2;
   int head_dim = 64;

@@ -4,18 +4,24 @@
 //
 // A folder with only a config.json gets random weights.
 #include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <numeric>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "engine/backend/cpu/arena.h"
 #include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/cpu/thread_pool.h"
 #include "engine/model/checkpoint.h"
 #include "engine/model/config.h"
 #include "engine/model/model.h"
@@ -86,20 +92,45 @@ absl::StatusOr<StepPlan> Prepare(const Case& test, const KvLayout& layout, Backe
   return plan;
 }
 
-absl::Status Measure(const Case& test, const KvLayout& layout, Backend& backend) {
-  ABSL_ASSIGN_OR_RETURN(const StepPlan plan, Prepare(test, layout, backend));
-  std::vector<double> seconds(test.repeats);
+absl::Status Report(std::string_view name, int tokens, int repeats, absl::FunctionRef<absl::Status()> step) {
+  std::vector<double> seconds(repeats);
   for (double& step_seconds : seconds) {
     const auto start = std::chrono::steady_clock::now();
-    ABSL_RETURN_IF_ERROR(RunStep(backend, plan).status());
+    ABSL_RETURN_IF_ERROR(step());
     step_seconds = SecondsSince(start);
   }
   std::ranges::sort(seconds);
   const double median = seconds[seconds.size() / 2];
-  const int tokens = test.streams * test.rows;
-  absl::PrintF("%-24s %8.2f ms a step %8.1f tokens/s (best %.1f)\n", test.name, 1e3 * median, tokens / median,
+  absl::PrintF("%-24s %8.2f ms a step %8.1f tokens/s (best %.1f)\n", name, 1e3 * median, tokens / median,
                tokens / seconds.front());
   return absl::OkStatus();
+}
+
+absl::Status Measure(const Case& test, const KvLayout& layout, Backend& backend) {
+  ABSL_ASSIGN_OR_RETURN(const StepPlan plan, Prepare(test, layout, backend));
+  return Report(test.name, test.streams * test.rows, test.repeats,
+                [&] { return RunStep(backend, plan).status(); });
+}
+
+// The ceiling for one stream: touching each cache line of as many bytes as the weights have, and nothing
+// else.
+absl::Status MeasureWeightReadLimit(uint64_t bytes, int threads) {
+  constexpr size_t kItemWords = 8192;
+  constexpr size_t kLineWords = 8;
+  const int items = static_cast<int>(bytes / sizeof(uint64_t) / kItemWords);
+  cpu::Arena arena;
+  ABSL_ASSIGN_OR_RETURN(uint64_t* words, arena.Allocate<uint64_t>(items * kItemWords, "the read test"));
+  std::iota(words, words + items * kItemWords, 0);
+  ABSL_ASSIGN_OR_RETURN(const auto pool, cpu::ThreadPool::Create(threads));
+  std::atomic<uint64_t> total = 0;
+  return Report("weight-read limit", 1, 41, [&] {
+    pool->ForRanges(items, [&](int begin, int end) {
+      uint64_t sum = 0;
+      for (size_t i = begin * kItemWords; i < end * kItemWords; i += kLineWords) sum += words[i];
+      total += sum;
+    });
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Run(const std::filesystem::path& folder, int threads, std::string_view filter) {
@@ -123,7 +154,7 @@ absl::Status Run(const std::filesystem::path& folder, int threads, std::string_v
     if (!absl::StrContains(test.name, filter)) continue;
     ABSL_RETURN_IF_ERROR(Measure(test, layout, *backend));
   }
-  return absl::OkStatus();
+  return MeasureWeightReadLimit(WeightBytes(config), threads);
 }
 
 }  // namespace
