@@ -1,6 +1,6 @@
 # The compiler and libraries that Baton is built with. `./dev` installs them into .dev/env.
 name: baton
-channels: [conda-forge]
+channels: [conda-forge, nodefaults]
 dependencies:
   - gcc_linux-64=14
   - gxx_linux-64=14

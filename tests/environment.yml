@@ -1,6 +1,6 @@
 # The outside clients and references that judge Baton, and the linters. `./dev` installs them into .dev/tools.
 name: baton-tools
-channels: [conda-forge]
+channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
   - pytest=9

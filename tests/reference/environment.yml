@@ -1,6 +1,6 @@
 # What recording the reference cases needs. `./dev record` installs it into .dev/reference.
 name: baton-reference
-channels: [conda-forge]
+channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
   - pytorch-cpu
