@@ -51,6 +51,8 @@ std::vector<Setting> DefaultSettings(bool on_gpu, std::string_view host) {
       {"TCP_RX_SEG_SIZE", "1m"},
       // Otherwise a host that does not answer blocks the thread in connect().
       {"TCP_CONN_NB", "y"},
+      // A source learns only by a probe that a live reader has disconnected, and holds a socket until then.
+      {"KEEPALIVE_INTERVAL", "1s"},
       // One pool, registered once, needs neither cache, and they patch mmap and cudaMalloc in a live process.
       {"RCACHE_ENABLE", "n"},
       {"MEMTYPE_CACHE", "n"},

@@ -1,0 +1,5 @@
+baton_test(kv_transfer_test baton_kv_transfer baton_test_support PkgConfig::ucx)
+if(BATON_CUDA)
+  target_link_libraries(kv_transfer_test PRIVATE CUDA::cudart_static)
+  set_source_files_properties(node.cc PROPERTIES COMPILE_DEFINITIONS BATON_TEST_CUDA)
+endif()
