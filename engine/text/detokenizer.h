@@ -18,7 +18,8 @@ class Detokenizer {
   // starts with, and the prompt decides whether this is the start. `tokenizer` must outlive this.
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> prompt, bool skip_special_tokens);
 
-  // The text that `id` settles, which is empty while a character is unfinished.
+  // The text that `id` settles. It is empty while a character is unfinished, and during a run of fallback
+  // bytes such as <0x0A>, whose text comes with the next other token.
   std::string Push(TokenId id);
 
   // Ends the stream and returns what was held back, with U+FFFD for an unfinished character.

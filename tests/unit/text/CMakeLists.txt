@@ -1,0 +1,1 @@
+baton_test(text_test baton_text baton_test_support)
