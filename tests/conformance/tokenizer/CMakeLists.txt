@@ -1,0 +1,1 @@
+baton_test_tool(tokenizer_tool tokenizer_tool.cc baton_text)
