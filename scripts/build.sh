@@ -49,13 +49,21 @@ with_toolchain() {
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime "$@"
 }
 
+# On loading, before any code of ours can object, UCX spends 0.4 s patching mmap for a cache that Baton turns off.
+disable_ucx_memory_hooks() {
+  local file=$env/etc/ucx/ucx.conf setting=UCX_MEM_MMAP_HOOK_MODE=none
+  # In place of the file and not into it, since it is a hard link into conda's cache.
+  grep -qx $setting "$file" || sed -i "1i $setting" "$file"
+}
+
 configure() {
   ensure_environment env environment.yml
+  disable_ucx_memory_hooks
   local cuda werror nvcc preset=cpu compiler=$env/bin/x86_64-conda-linux-gnu
   cuda=$(on_or_off BATON_CUDA "${BATON_CUDA:-$(cuda_by_default)}")
   werror=$(on_or_off BATON_WERROR "$(cache_value BATON_WERROR | grep . || echo OFF)")
   local options=(-DBATON_WERROR="$werror" -DCMAKE_C_COMPILER="$compiler-gcc" -DCMAKE_CXX_COMPILER="$compiler-g++"
-    -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER="$env/bin/ccache")
+    -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_COMPILER_LAUNCHER="$env/bin/ccache")
   if [[ $cuda == ON ]]; then
     preset=cuda
     if ! nvcc=$(find_host_nvcc); then
@@ -63,7 +71,7 @@ configure() {
       nvcc=$root/.dev/cuda/bin/nvcc
       options+=(-DCUDAToolkit_ROOT="$root/.dev/cuda/targets/x86_64-linux")
     fi
-    options+=(-DCMAKE_CUDA_COMPILER="$nvcc")
+    options+=(-DCMAKE_CUDA_COMPILER="$nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER="$env/bin/ccache")
   fi
 
   local stamp=$build_dir/.configured-with wanted
@@ -71,8 +79,7 @@ configure() {
   [[ ! -f $stamp || ! -f $build_dir/build.ninja || $(<"$stamp") != "$wanted" ]] || return 0
   say "configuring $build_dir (CUDA $cuda)"
   # Afresh, because CMake's cache would keep the libraries and compilers of the previous choice.
-  with_toolchain cmake -S "$root" -B "$build_dir" --preset "$preset" --fresh --log-level=WARNING \
-    --no-warn-unused-cli "${options[@]}" >&2
+  with_toolchain cmake -S "$root" -B "$build_dir" --preset "$preset" --fresh --log-level=WARNING "${options[@]}" >&2
   echo "$wanted" >"$stamp"
 }
 
