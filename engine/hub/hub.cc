@@ -32,7 +32,8 @@ constexpr std::string_view kIndex = "model.safetensors.index.json";
 // The config comes last, so that an interrupted download never looks like a model that lacks the rest.
 constexpr auto kMetadataFiles = std::to_array<std::string_view>(
     {"generation_config.json", "hf_quant_config.json", "tokenizer_config.json", "special_tokens_map.json",
-     "chat_template.jinja", "chat_template.json", kTokenizer, kConfig});
+     "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja", kTokenizer,
+     kConfig});
 
 // What a revision means to this process.
 struct Resolution {
