@@ -144,7 +144,8 @@ absl::StatusOr<ModelConfig> LoadModelConfig(const std::filesystem::path& folder)
 
   const Architecture* architecture = ReadArchitecture(json);
   if (architecture == nullptr) return json.status();
-  const JsonField quantization = json["quantization_config"].Or(json["compression_config"]);
+  const JsonField quantization =
+      json["quantization_config"].Or(json["compression_config"]).Or(json["quantization"]);
   RefuseQuantization(quantization, quantization["quant_method"]);
 
   ModelConfig config;

@@ -122,8 +122,7 @@ void Llama::AddLayerWeights(int index, WeightTable& table) {
 
 absl::Status Llama::Allocate(int max_positions, Backend& backend) {
   const ModelConfig& c = config_;
-  ABSL_ASSIGN_OR_RETURN(const RopeTable rope,
-                        backend.LoadRopeTable(RopeCosSin(c.rope, c.head_dim, max_positions), c.head_dim));
+  ABSL_ASSIGN_OR_RETURN(const RopeTable rope, LoadRope(c.rope, c.head_dim, max_positions, backend));
   for (int i = 0; i < c.num_layers(); ++i) {
     PlaceAttention(c, i, layers_[i].attention);
     layers_[i].attention.rope = rope;

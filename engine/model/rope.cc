@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <numbers>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/numbers.h"
 
 namespace baton {
 namespace {
@@ -145,6 +147,17 @@ std::vector<float> RopeCosSin(const RopeConfig& rope, int rotary_dim, int positi
     }
   }
   return table;
+}
+
+absl::StatusOr<RopeTable> LoadRope(const RopeConfig& rope, int rotary_dim, int positions, Backend& backend) {
+  // For a moment there are two copies: ours and the back end's.
+  const uint64_t bytes = 2 * sizeof(float) * rotary_dim * positions;
+  if (const uint64_t available = backend.Memory().available_bytes; bytes > available) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the RoPE table for ", WithCommas(positions), " positions needs ", HumanBytes(bytes),
+                     ", but ", HumanBytes(available), " is available; lower --max-model-len"));
+  }
+  return backend.LoadRopeTable(RopeCosSin(rope, rotary_dim, positions), rotary_dim);
 }
 
 }  // namespace baton

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
 #include "engine/model/config.h"
 #include "engine/model/json_field.h"
 
@@ -19,5 +21,8 @@ std::string DescribeRope(const RopeConfig& rope);
 // The table for Backend::LoadRopeTable. Angles are rounded to fp32 where transformers rounds them, since at
 // late positions that rounding is part of what a model was trained with.
 std::vector<float> RopeCosSin(const RopeConfig& rope, int rotary_dim, int positions);
+
+// That table on a back end, unless it is too large to make.
+absl::StatusOr<RopeTable> LoadRope(const RopeConfig& rope, int rotary_dim, int positions, Backend& backend);
 
 }  // namespace baton

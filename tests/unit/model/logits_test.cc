@@ -1,0 +1,220 @@
+// Whole models on each back end, against what tests/reference/record.py recorded from transformers.
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <limits>
+#include <memory>
+#include <numeric>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "engine/model/json_field.h"
+#include "engine/model/model.h"
+#include "engine/runtime/device.h"
+#include "tests/support/backend/plan_builder.h"
+#include "tests/support/status_testing.h"
+#include "tests/unit/model/model_folder.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kBlockSize = 16;
+constexpr int kPromptChunk = 37;  // Ends inside a block.
+constexpr double kMaxErrorRatio = 2;
+
+// The logits at every position: of a prompt in chunks, or of generated tokens one at a time.
+absl::StatusOr<std::vector<float>> ComputeLogits(std::string_view device, const ModelConfig& config,
+                                                 const Checkpoint* checkpoint,
+                                                 std::span<const TokenId> tokens, SpanKind kind) {
+  const auto length = static_cast<int>(tokens.size());
+  const StepLimits limits = {.max_rows = kPromptChunk,
+                             .max_spans = 1,
+                             .max_samples = kPromptChunk,
+                             .max_edits = 1,
+                             .max_positions = length};
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Backend> backend,
+      CreateBackend(device, {limits, config.vocab_size, config.num_heads, config.head_dim}));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(config, checkpoint, length, *backend));
+  KvLayout layout = MakeKvLayout(config, kBlockSize);
+  for (CacheGroup& group : layout.groups) group.num_blocks = group.BlocksFor(length);
+  ABSL_RETURN_IF_ERROR(backend->Start(layout, [&](Ops& ops) { model->Forward(ops); }));
+
+  PlanBuilder builder(layout);
+  const int sequence = builder.NewSequence();
+  const int chunk = kind == SpanKind::kPrompt ? kPromptChunk : 1;
+  std::vector<float> logits;
+  for (int first = 0; first < length; first += chunk) {
+    builder.AddSpan(sequence, tokens.subspan(first, std::min(chunk, length - first)), kind,
+                    LogitsFor::kEveryRow);
+    ABSL_RETURN_IF_ERROR(RunStep(*backend, builder.TakePlan()).status());
+    ABSL_ASSIGN_OR_RETURN(const std::vector<float> rows, backend->ReadLogits());
+    logits.insert(logits.end(), rows.begin(), rows.end());
+  }
+  return logits;
+}
+
+// Our error against fp32, over transformers' own in bf16. Infinite if any logit is not finite.
+struct ErrorRatios {
+  double max = 0;
+  double rms = 0;
+};
+
+absl::StatusOr<ErrorRatios> MeasureError(std::string_view device, const fs::path& folder,
+                                         const ModelConfig& config, SpanKind kind) {
+  ABSL_ASSIGN_OR_RETURN(const JsonField reference, JsonField::Read(folder / "reference.json"));
+  std::vector<TokenId> tokens;
+  for (const JsonField& token : reference["tokens"].Items())
+    tokens.push_back(token.Int(0, config.vocab_size - 1));
+  const double their_max = reference["bf16_max_error"].Number(1e-6, 10);
+  const double their_rms = reference["bf16_rms_error"].Number(1e-6, 10);
+  ABSL_RETURN_IF_ERROR(reference.status());
+
+  ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<float> logits,
+                        ComputeLogits(device, config, &checkpoint, tokens, kind));
+  const size_t bytes = logits.size() * sizeof(float);
+  if (fs::file_size(folder / "logits.f32") != bytes) return absl::InternalError("wrong number of logits");
+  std::vector<float> exact(logits.size());
+  std::ifstream(folder / "logits.f32", std::ios::binary)
+      .read(reinterpret_cast<char*>(exact.data()), static_cast<std::streamsize>(bytes));
+
+  double max = 0;
+  double squares = 0;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    const double error =
+        std::isnan(logits[i]) ? std::numeric_limits<double>::infinity() : logits[i] - exact[i];
+    max = std::max(max, std::abs(error));
+    squares += error * error;
+  }
+  return ErrorRatios{max / their_max, std::sqrt(squares / static_cast<double>(exact.size())) / their_rms};
+}
+
+void ExpectMatchesTransformers(std::string_view device, const fs::path& folder) {
+  ASSERT_OK_AND_ASSIGN(const ModelConfig config, LoadModelConfig(folder));
+  for (const SpanKind kind : {SpanKind::kPrompt, SpanKind::kGenerated}) {
+    ASSERT_OK_AND_ASSIGN(const ErrorRatios ratios, MeasureError(device, folder, config, kind));
+    std::cout << absl::StreamFormat(
+        "%s positions: largest error %.2f and RMS error %.2f times transformers' in bf16\n",
+        kind == SpanKind::kPrompt ? "prompt" : "generated", ratios.max, ratios.rms);
+    EXPECT_LE(ratios.max, kMaxErrorRatio);
+    EXPECT_LE(ratios.rms, kMaxErrorRatio);
+  }
+}
+
+class LogitsTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda" && !CudaIsAvailable()) GTEST_SKIP() << "no GPU";
+  }
+};
+
+TEST_P(LogitsTest, RecordedCasesMatchTransformers) {
+  const std::set<fs::path> folders(fs::directory_iterator(RecordedCase("")), {});
+  ASSERT_FALSE(folders.empty());
+  for (const fs::path& folder : folders) {
+    SCOPED_TRACE(folder);
+    std::cout << folder.filename().string() << '\n';
+    ExpectMatchesTransformers(GetParam(), folder);
+  }
+}
+
+TEST_P(LogitsTest, RealModelMatchesTransformers) {
+  const char* folder = std::getenv("BATON_TEST_REFERENCE");
+  if (folder == nullptr) GTEST_SKIP() << "BATON_TEST_REFERENCE is not set to an --output of record.py";
+  ExpectMatchesTransformers(GetParam(), folder);
+}
+
+TEST_P(LogitsTest, DummyWeightsGiveFiniteVariedRepeatableLogitsThrough32Layers) {
+  for (const std::string_view name : {"llama_tied_fp16", "llama_linear_biases", "qwen3_fp32"}) {
+    SCOPED_TRACE(name);
+    const ScratchFolder folder(RecordedCase(name));
+    folder.Override("config.json", R"("num_hidden_layers": 32, "hidden_size": 256, "intermediate_size": 512,
+                                      "vocab_size": 1024, "rms_norm_eps": 1e-5, "layer_types": null)");
+    ASSERT_OK_AND_ASSIGN(const ModelConfig config, LoadModelConfig(folder.path()));
+    std::vector<TokenId> tokens(64);
+    std::iota(tokens.begin(), tokens.end(), 0);
+    const auto compute = [&] {
+      return ComputeLogits(GetParam(), config, nullptr, tokens, SpanKind::kPrompt);
+    };
+    ASSERT_OK_AND_ASSIGN(const std::vector<float> logits, compute());
+
+    EXPECT_TRUE(std::ranges::all_of(logits, [](float logit) { return std::abs(logit) < 10; }));
+    // Greedy decoding should neither settle on one token nor repeat its input.
+    std::set<std::ptrdiff_t> winners;
+    for (const TokenId token : tokens) {
+      const auto row =
+          std::span(logits).subspan(static_cast<size_t>(token) * config.vocab_size, config.vocab_size);
+      const std::ptrdiff_t winner = std::ranges::max_element(row) - row.begin();
+      if (winner != token) winners.insert(winner);
+    }
+    EXPECT_GT(winners.size(), tokens.size() / 2);
+    EXPECT_TRUE(compute().value() == logits);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, LogitsTest, testing::Values("cpu", "cuda"),
+                         [](const testing::TestParamInfo<std::string>& info) { return info.param; });
+
+// The comparison is worth only as much as the faults that it catches.
+TEST(RecordedCasesTest, CatchASmallFaultInEachFeature) {
+  using Fault = std::function<void(ModelConfig&)>;
+  const std::vector<std::tuple<std::string_view, std::string_view, Fault>> faults = {
+      {"llama3_sharded", "RoPE's middle band", [](ModelConfig& c) { c.rope.high_freq_factor = 3; }},
+      {"llama_tied_fp16", "epsilon", [](ModelConfig& c) { c.rms_norm_eps = 0.04F; }},
+      {"llama_linear_biases", "RoPE's factor", [](ModelConfig& c) { c.rope.factor = 3.5; }},
+      {"llama_linear_biases", "MLP bias", [](ModelConfig& c) { c.mlp_bias = false; }},
+      {"llama_linear_biases", "output bias", [](ModelConfig& c) { c.attention_output_bias = false; }},
+      {"mistral_window", "wider window", [](ModelConfig& c) { ++c.sliding_window; }},
+      {"mistral_window", "narrower window", [](ModelConfig& c) { --c.sliding_window; }},
+      {"qwen2_yarn_mixed_windows", "QKV bias", [](ModelConfig& c) { c.qkv_bias = false; }},
+      {"qwen2_yarn_mixed_windows", "YaRN's scale", [](ModelConfig& c) { c.rope.attention_factor = 1; }},
+      {"qwen2_yarn_mixed_windows", "last layer's kind",
+       [](ModelConfig& c) { c.layers.back() = LayerKind::kFull; }},
+      {"qwen3_fp32", "query and key norms", [](ModelConfig& c) { c.qk_norm = false; }},
+  };
+  for (const auto& [name, description, apply] : faults) {
+    ASSERT_OK_AND_ASSIGN(ModelConfig config, LoadModelConfig(RecordedCase(name)));
+    apply(config);
+    ASSERT_OK_AND_ASSIGN(const ErrorRatios ratios,
+                         MeasureError("cpu", RecordedCase(name), config, SpanKind::kPrompt));
+    EXPECT_GT(ratios.max, kMaxErrorRatio) << description;
+  }
+}
+
+TEST(LoadModelTest, NamesTheTensorThatDisagreesWithTheConfig) {
+  const auto load_with = [](std::string_view members) {
+    const ScratchFolder folder(RecordedCase("llama_tied_fp16"));
+    folder.Override("config.json", members);
+    return MeasureError("cpu", folder.path(), LoadModelConfig(folder.path()).value(), SpanKind::kPrompt)
+        .status();
+  };
+  EXPECT_THAT(load_with(R"("tie_word_embeddings": false)"), FailsWith("lacks tensor lm_head.weight"));
+  EXPECT_THAT(load_with(R"("num_key_value_heads": 1)"),
+              FailsWith("layers.0.self_attn.k_proj.weight has shape"));
+  EXPECT_OK(load_with(R"("num_hidden_layers": 1)"));
+}
+
+TEST(LoadModelTest, RefusesARopeTableLargerThanMemory) {
+  ASSERT_OK_AND_ASSIGN(ModelConfig config, LoadModelConfig(RecordedCase("qwen3_fp32")));
+  ASSERT_OK_AND_ASSIGN(
+      const std::unique_ptr<Backend> backend,
+      CreateBackend("cpu", {{1, 1, 1, 1, 1}, config.vocab_size, config.num_heads, config.head_dim}));
+  config.head_dim = 4096;
+  EXPECT_THAT(LoadModel(config, nullptr, std::numeric_limits<int>::max(), *backend),
+              FailsWith("lower --max-model-len"));
+}
+
+}  // namespace
+}  // namespace baton
