@@ -1,6 +1,6 @@
 """Records what transformers computes, so that the C++ tests can compare with it and need no PyTorch.
 
-    .dev/reference/bin/python tests/reference/record.py
+    ./dev record
 
 rewrites cases/ and rope_tables.json. With --model FOLDER --output FOLDER it records a real model instead.
 A case is a model's folder with two more files: logits.f32, the fp32 logits at every position, and reference.json,
