@@ -248,11 +248,13 @@ Node ExpressionParser::ParseTest(Node input) {
 // Reads from after the "(".
 void ExpressionParser::ParseArguments(Node& call) {
   while (!At(")")) {
-    if (At("*") || At("**")) FailAt(Peek().line, "unsupported argument unpacking with '", Peek().text, "'");
+    if (At("**")) FailAt(Peek().line, "unsupported argument unpacking with '**'");
     if (At("=", 1)) {
       Value name = ExpectName();
       Next();
       Adopt(call, Wrap(NodeKind::kKeyword, ParseExpression(), std::move(name)));
+    } else if (Accept("*")) {
+      Adopt(call, Wrap(NodeKind::kSpread, ParseExpression()));
     } else if (call.children.back().kind == NodeKind::kKeyword) {
       FailExpecting("a named argument after a named argument");
     } else {

@@ -252,6 +252,11 @@ class Interpreter {
     for (const Node& argument : std::span(node.children).subspan(1)) {
       if (argument.kind == NodeKind::kKeyword) {
         SetEntry(arguments.keywords, argument.value, Evaluate(argument.children[0], scope));
+      } else if (argument.kind == NodeKind::kSpread) {
+        const Value list = ToList(Evaluate(argument.children[0], scope));
+        Budget::Spend(list.items().size());
+        for (const Value& item : list.items()) arguments.positional.push_back(item);
+        Budget::CheckItems(arguments.positional.size());
       } else {
         arguments.positional.push_back(Evaluate(argument, scope));
       }

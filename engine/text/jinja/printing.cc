@@ -120,7 +120,9 @@ void WriteRepr(const Value& value, TextBuilder& out) {
       out << FloatRepr(value.number());
       return;
     case Kind::kString:
-      return WriteStringRepr(value.text(), out);
+      WriteStringRepr(value.text(), out << (value.is_markup() ? "Markup(" : ""));
+      if (value.is_markup()) out << ")";
+      return;
     case Kind::kList:
     case Kind::kTuple:
     case Kind::kView:

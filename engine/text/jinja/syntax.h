@@ -26,6 +26,7 @@ enum class NodeKind : uint8_t {
   kFilter,       // name [input, argument...]
   kTest,         // name [input, argument...]
   kKeyword,      // name [value]: an argument given by name
+  kSpread,       // [list]: *list, whose items are arguments
   kNot,          // [operand]
   kNegate,       // [operand]
   kAnd,          // [left, right]

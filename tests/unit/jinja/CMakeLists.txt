@@ -1,0 +1,1 @@
+baton_test(jinja_test baton_jinja baton_test_support)
