@@ -76,7 +76,7 @@ copy_programs() {
     copy_binary "$program" "$copy"
     patchelf --set-rpath "$search" "$copy"
     # The names of source files, in log messages.
-    sed -i "s|\x00$(as_pattern "$root")/|\x00.$(slashes "$root")|g" "$copy"
+    sed -i "s|$(as_pattern "$root")/\([[:alnum:]_/.-]*\.[ch]\)|.$(slashes "$root")\1|g" "$copy"
   done
 }
 

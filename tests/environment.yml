@@ -16,6 +16,7 @@ dependencies:
   - jinja2=3.1
   - numpy
   - clang-tools=22
+  - clang-22  # For the compiler headers that clang-tidy needs.
   - clang-format=22
   - ruff=0.16
   - mypy=2
