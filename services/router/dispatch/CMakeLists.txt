@@ -1,0 +1,1 @@
+baton_library(baton_router_dispatch PUBLIC baton_core)

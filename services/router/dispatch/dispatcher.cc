@@ -1,0 +1,243 @@
+#include "services/router/dispatch/dispatcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "base/numbers.h"
+#include "base/status.h"
+
+namespace baton::router {
+namespace {
+
+// A longer gap between ticks means that the router itself was stopped or starved.
+constexpr absl::Duration kLongestTickGap = absl::Seconds(1);
+constexpr absl::Duration kRememberLostWorkers = absl::Minutes(5);
+
+}  // namespace
+
+std::string_view Name(Disaggregation mode) {
+  if (mode == Disaggregation::kAuto) return "auto";
+  return mode == Disaggregation::kAlways ? "always" : "never";
+}
+
+absl::Status NoDecodeWorkerError() {
+  return absl::UnavailableError(
+      "no decode worker is ready; try again shortly, or see /status for the state of each of --workers");
+}
+
+Dispatcher::Dispatcher(DispatcherOptions options)
+    : options_(std::move(options)), workers_(options_.model_names) {}
+
+void Dispatcher::AddWorker(WorkerId id, std::string address, WorkerIdentity identity, absl::Time now) {
+  workers_.Add(id, std::move(address), std::move(identity), now);
+}
+
+void Dispatcher::OnWorkerMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs,
+                                 absl::Time now) {
+  const Worker* worker = workers_.Find(id);
+  if (worker == nullptr || worker->state == WorkerState::kLost) return;
+  // The load is as it was after these outputs, so they are counted first.
+  for (RequestOutput& output : outputs) OnOutput(id, std::move(output));
+  workers_.Report(id, std::move(load), now);
+}
+
+void Dispatcher::RemoveWorker(WorkerId id, std::string_view reason, absl::Time now) {
+  const Worker* worker = workers_.Find(id);
+  if (worker == nullptr || worker->state == WorkerState::kLost) return;
+  const bool was_used = worker->state != WorkerState::kIgnored;
+  workers_.MarkLost(id, std::string(reason), now);
+  if (!was_used) return;
+
+  // The worker may still answer at another of its addresses, which is then no longer a duplicate.
+  for (const auto& [other_id, other] : workers_.all()) {
+    if (other.state == WorkerState::kIgnored && other.identity.incarnation == worker->identity.incarnation) {
+      effects_.disconnects.push_back(other_id);
+    }
+  }
+
+  std::vector<RequestId> orphans;
+  for (const auto& [request_id, flight] : flights_) {
+    if (flight.tried.back() == id) orphans.push_back(request_id);
+  }
+  std::ranges::sort(orphans);  // Oldest first, and the same in every run.
+  const std::string cause = absl::StrCat("decode worker ", worker->address, " was lost (", reason, ")");
+  for (const RequestId orphan : orphans) Migrate(orphan, cause);
+}
+
+void Dispatcher::Tick(absl::Time now) {
+  if (now - last_tick_ > kLongestTickGap) workers_.Excuse(now - last_tick_, now);
+  last_tick_ = now;
+  workers_.ForgetLostBefore(now - kRememberLostWorkers);
+  for (const auto& [id, worker] : workers_.all()) {
+    if (worker.state == WorkerState::kLost || now - worker.last_heard <= options_.worker_timeout) continue;
+    effects_.disconnects.push_back(id);
+    RemoveWorker(id, absl::StrCat("silent for ", absl::FormatDuration(options_.worker_timeout)), now);
+  }
+}
+
+absl::Status Dispatcher::Admit(int count) const {
+  if (count > options_.max_queued_requests) {
+    return InvalidArgument("prompt lists ", WithCommas(count), " prompts but --max-queued-requests is ",
+                           WithCommas(options_.max_queued_requests), "; send them in several requests");
+  }
+  if (!workers_.Limits()) return NoDecodeWorkerError();
+  if (waiting_ + count > options_.max_queued_requests) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(WithCommas(waiting_), " requests are waiting and --max-queued-requests is ",
+                     WithCommas(options_.max_queued_requests), "; try again shortly"));
+  }
+  return absl::OkStatus();
+}
+
+void Dispatcher::Submit(RequestId id, Request request) {
+  const auto [entry, is_new] = flights_.try_emplace(id, Flight{.request = std::move(request)});
+  CHECK(is_new);
+  ++waiting_;
+  if (!Place(id, entry->second)) Fail(id, NoDecodeWorkerError());
+}
+
+void Dispatcher::Cancel(RequestId id) {
+  const auto entry = flights_.find(id);
+  if (entry == flights_.end()) return;
+  effects_.cancels.push_back({.worker = entry->second.tried.back(), .id = id});
+  ReleaseWork(entry->second);
+  Forget(id);
+}
+
+void Dispatcher::CancelChoice(RequestId id, int choice_index) {
+  const auto entry = flights_.find(id);
+  if (entry == flights_.end()) return;
+  Flight& flight = entry->second;
+  if (!DropChoice(flight, choice_index)) return;
+  if (flight.request.choices.empty()) {
+    Cancel(id);
+  } else {
+    effects_.cancels.push_back({.worker = flight.tried.back(), .id = id, .choice_index = choice_index});
+  }
+}
+
+Effects Dispatcher::TakeEffects() { return std::exchange(effects_, {}); }
+
+bool Dispatcher::Place(RequestId id, Flight& flight) {
+  const Request& request = flight.request;
+  const Worker* decode = workers_.PickDecode(request, flight.tried);
+  if (decode == nullptr) return false;
+  Effects::Submit submit{.worker = decode->id, .id = id, .request = request};
+  workers_.AddWork(decode->id, std::ssize(request.choices));
+
+  if (const Worker* prefill =
+          WantsPrefillWorker(request) ? workers_.PickPrefill(request, *decode) : nullptr) {
+    submit.prefill_address = prefill->address;
+    submit.prefill_incarnation = prefill->identity.incarnation;
+    flight.prefill = prefill->id;
+    workers_.AddWork(prefill->id, std::ssize(request.prompt));
+  }
+  flight.unannounced = Placement{.decode_worker = decode->address,
+                                 .prefill_worker = submit.prefill_address,
+                                 .migrations = static_cast<int>(flight.tried.size())};
+  flight.tried.push_back(decode->id);
+  effects_.submits.push_back(std::move(submit));
+  return true;
+}
+
+bool Dispatcher::WantsPrefillWorker(const Request& request) const {
+  if (options_.disaggregation == Disaggregation::kAuto) {
+    return std::ssize(request.prompt) > options_.max_local_prompt_tokens;
+  }
+  return options_.disaggregation == Disaggregation::kAlways;
+}
+
+void Dispatcher::OnOutput(WorkerId worker, RequestOutput output) {
+  const RequestId id = output.id;
+  const auto entry = flights_.find(id);
+  if (entry == flights_.end() || entry->second.tried.back() != worker) return;
+  Flight& flight = entry->second;
+
+  if (!flight.waiting) output.prompt.reset();
+  if (output.prompt) {
+    flight.waiting = false;
+    --waiting_;
+    flight.request.sampling.prompt_logprobs.reset();
+  }
+  if (!output.choices.empty()) ReleasePrefillWork(flight);
+  RecordChoices(flight, output.choices);
+
+  const bool worker_finished = output.finished;
+  const absl::Status error = std::exchange(output.error, absl::OkStatus());
+  const bool complete = flight.request.choices.empty();
+  output.finished = complete;
+  if (output.prompt || output.transfer || !output.choices.empty()) {
+    effects_.deliveries.push_back({std::move(output), std::exchange(flight.unannounced, std::nullopt)});
+  }
+
+  if (complete) {
+    ReleaseWork(flight);
+    Forget(id);
+  } else if (absl::IsUnavailable(error)) {
+    Migrate(id, absl::StrCat("decode worker ", workers_.Find(worker)->address, " gave the request up (",
+                             error.message(), ")"));
+  } else if (worker_finished) {
+    ReleaseWork(flight);
+    Fail(id, error.ok() ? absl::InternalError("the worker ended the request before its choices") : error);
+  }
+}
+
+void Dispatcher::RecordChoices(Flight& flight, std::vector<ChoiceOutput>& choices) {
+  std::vector<Choice>& unfinished = flight.request.choices;
+  // A cancelled choice goes on until the cancel reaches its worker.
+  std::erase_if(choices, [&](const ChoiceOutput& news) {
+    return std::ranges::find(unfinished, news.index, &Choice::index) == unfinished.end();
+  });
+  for (const ChoiceOutput& news : choices) {
+    const auto choice = std::ranges::find(unfinished, news.index, &Choice::index);
+    if (choice == unfinished.end()) continue;
+    for (const SampledToken& sampled : news.tokens) choice->generated.push_back(sampled.token);
+    if (news.finish_reason) DropChoice(flight, news.index);
+  }
+}
+
+bool Dispatcher::DropChoice(Flight& flight, int choice_index) {
+  const auto is_it = [&](const Choice& choice) { return choice.index == choice_index; };
+  if (std::erase_if(flight.request.choices, is_it) == 0) return false;
+  workers_.AddWork(flight.tried.back(), -1);
+  return true;
+}
+
+void Dispatcher::Migrate(RequestId id, std::string_view reason) {
+  Flight& flight = flights_.at(id);
+  ReleaseWork(flight);
+  if (std::ssize(flight.tried) > options_.max_migrations) {
+    Fail(id, absl::UnavailableError(absl::StrCat(reason, ", and the request has already moved ",
+                                                 options_.max_migrations, " times")));
+  } else if (Place(id, flight)) {
+    ++migrations_;
+  } else {
+    Fail(id, absl::UnavailableError(absl::StrCat(reason, ", and no other can take the request")));
+  }
+}
+
+void Dispatcher::Fail(RequestId id, absl::Status error) {
+  effects_.deliveries.push_back({.output = {.id = id, .finished = true, .error = std::move(error)}});
+  Forget(id);
+}
+
+void Dispatcher::ReleasePrefillWork(Flight& flight) {
+  if (!flight.prefill) return;
+  workers_.AddWork(*flight.prefill, -std::ssize(flight.request.prompt));
+  flight.prefill.reset();
+}
+
+void Dispatcher::ReleaseWork(Flight& flight) {
+  ReleasePrefillWork(flight);
+  workers_.AddWork(flight.tried.back(), -std::ssize(flight.request.choices));
+}
+
+void Dispatcher::Forget(RequestId id) {
+  const auto entry = flights_.find(id);
+  if (entry->second.waiting) --waiting_;
+  flights_.erase(entry);
+}
+
+}  // namespace baton::router

@@ -1,0 +1,135 @@
+// Places requests on workers, and moves them when a worker is lost.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "base/ids.h"
+#include "engine/core/request.h"
+#include "services/router/dispatch/worker_table.h"
+
+namespace baton::router {
+
+// When a prompt goes to a prefill worker, if one can take it.
+enum class Disaggregation : uint8_t { kAlways, kAuto, kNever };
+
+// As --disaggregation spells it.
+std::string_view Name(Disaggregation mode);
+
+struct DispatcherOptions {
+  std::vector<std::string> model_names;  // The spellings of --model that mean this router's model.
+  Disaggregation disaggregation = Disaggregation::kAuto;
+  // Under kAuto, a prompt this short stalls a decode worker for less time than a hand-off takes.
+  int max_local_prompt_tokens = 32;
+  int max_queued_requests = 1024;
+  // Bounded, so that a request that kills its worker cannot kill them all.
+  int max_migrations = 3;
+  absl::Duration worker_timeout = absl::Seconds(4);
+};
+
+// Where a request runs, by address.
+struct Placement {
+  std::string decode_worker;
+  std::string prefill_worker;  // Empty if the decode worker was told to compute the prompt.
+  int migrations = 0;
+};
+
+// What the dispatcher wants done. A worker must get its submits before its cancels.
+struct Effects {
+  struct Submit {
+    WorkerId worker{};
+    RequestId id{};
+    Request request;
+    std::string prefill_address;
+    std::string prefill_incarnation;
+  };
+  struct Cancel {
+    WorkerId worker{};
+    RequestId id{};
+    std::optional<int> choice_index;
+  };
+  // For the request's owner. However often the request moves, its outputs read as if one worker had sent
+  // them: one prompt report, and no token twice.
+  struct Delivery {
+    RequestOutput output;
+    std::optional<Placement> placement;  // With the first output of each worker.
+  };
+
+  std::vector<Submit> submits;
+  std::vector<Cancel> cancels;
+  std::vector<WorkerId> disconnects;  // Streams to close and dial again.
+  std::vector<Delivery> deliveries;
+};
+
+// Has no threads, I/O or clock: events and `now` go in, and TakeEffects gives what follows from them.
+class Dispatcher {
+ public:
+  explicit Dispatcher(DispatcherOptions options);
+
+  // A stream's first message, each of its messages, and its end. Those of a lost worker are ignored.
+  void AddWorker(WorkerId id, std::string address, WorkerIdentity identity, absl::Time now);
+  void OnWorkerMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs, absl::Time now);
+  void RemoveWorker(WorkerId id, std::string_view reason, absl::Time now);
+  // Gives up on silent workers. To be called several times a second.
+  void Tick(absl::Time now);
+
+  // Whether `count` more requests may be submitted now: Unavailable with no decode worker, and
+  // ResourceExhausted if too many would wait.
+  absl::Status Admit(int count) const;
+  // `request` is valid and `id` is new. Unless cancelled, the request ends with one delivery that is
+  // `finished`, which comes with the last choice's finish reason or with an error.
+  void Submit(RequestId id, Request request);
+  // Ends a request, or one choice, with no further output. Cancelling the last choice cancels the request.
+  // Each does nothing to what has already ended.
+  void Cancel(RequestId id);
+  void CancelChoice(RequestId id, int choice_index);
+
+  Effects TakeEffects();
+
+  const DispatcherOptions& options() const { return options_; }
+  const WorkerTable& workers() const { return workers_; }
+  // A request waits until its first token, and runs from then on.
+  int waiting_requests() const { return waiting_; }
+  int running_requests() const { return static_cast<int>(flights_.size()) - waiting_; }
+  int64_t migrations() const { return migrations_; }
+
+ private:
+  struct Flight {
+    // Always what another worker would need: the unfinished choices, with all that they have generated.
+    Request request;
+    std::vector<WorkerId> tried;           // The last has the request now.
+    std::optional<WorkerId> prefill;       // Until it has computed the prompt.
+    std::optional<Placement> unannounced;  // Until the decode worker's first output.
+    bool waiting = true;
+  };
+
+  bool Place(RequestId id, Flight& flight);
+  bool WantsPrefillWorker(const Request& request) const;
+  void OnOutput(WorkerId worker, RequestOutput output);
+  void RecordChoices(Flight& flight, std::vector<ChoiceOutput>& choices);
+  bool DropChoice(Flight& flight, int choice_index);
+  void Migrate(RequestId id, std::string_view reason);
+  void Fail(RequestId id, absl::Status error);
+  void ReleasePrefillWork(Flight& flight);
+  void ReleaseWork(Flight& flight);
+  void Forget(RequestId id);
+
+  DispatcherOptions options_;
+  WorkerTable workers_;
+  absl::flat_hash_map<RequestId, Flight> flights_;
+  int waiting_ = 0;
+  int64_t migrations_ = 0;
+  absl::Time last_tick_ = absl::InfiniteFuture();
+  Effects effects_;
+};
+
+// The error for a request that finds no ready decode worker.
+absl::Status NoDecodeWorkerError();
+
+}  // namespace baton::router

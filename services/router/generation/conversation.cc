@@ -1,0 +1,177 @@
+#include "services/router/generation/conversation.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "services/router/generation/json_fields.h"
+
+namespace baton::router {
+namespace {
+
+struct Message {
+  Json fields;                     // As sent: a template may read any of them.
+  std::vector<std::string> texts;  // The parts of its content.
+};
+
+absl::StatusOr<std::string> ReadPart(const Json& part, const std::string& path) {
+  if (part.is_string()) return part.get<std::string>();
+  JsonFields fields(part, path);
+  std::string type;
+  if (fields.Require("type") != nullptr) fields.Read("type", type);
+  ABSL_RETURN_IF_ERROR(fields.status());
+  if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal") {
+    return InvalidArgument(path, ".type is '", type.substr(0, 64), "' but only text content is supported");
+  }
+  const std::string_view member = type == "refusal" ? "refusal" : "text";
+  std::string text;
+  if (fields.Require(member) != nullptr) fields.Read(member, text);
+  ABSL_RETURN_IF_ERROR(fields.status());
+  return text;
+}
+
+absl::StatusOr<std::vector<std::string>> ReadContent(const Json& content, const std::string& path) {
+  if (content.is_string()) return std::vector{content.get<std::string>()};
+  if (!content.is_array()) return WrongType(path, content, "a string or an array of parts");
+  std::vector<std::string> texts;
+  for (const Json& part : content) {
+    ABSL_ASSIGN_OR_RETURN(std::string text, ReadPart(part, absl::StrCat(path, "[", texts.size(), "]")));
+    texts.push_back(std::move(text));
+  }
+  return texts;
+}
+
+// Clients send a call's arguments as JSON text, and templates expect the value.
+absl::Status DecodeToolCalls(Json& calls, const std::string& path) {
+  if (!calls.is_array()) return WrongType(path, calls, "an array");
+  for (Json& call : calls) {
+    const auto function = call.find("function");
+    if (function == call.end()) continue;
+    const auto arguments = function->find("arguments");
+    if (arguments == function->end() || !arguments->is_string()) continue;
+    const auto& text = arguments->get_ref<const std::string&>();
+    absl::StatusOr<Json> value = ParseJson(text.empty() ? std::string_view("{}") : text);
+    if (!value.ok()) return WithContext(value.status(), absl::StrCat("the arguments of one of ", path));
+    *arguments = *std::move(value);
+  }
+  return absl::OkStatus();
+}
+
+// Clients send replies back with their null members, which a template's `is defined` would take for values.
+Json WithoutNulls(const Json& object) {
+  Json::object_t present;
+  present.reserve(object.size());
+  for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
+    if (!value.is_null()) present.emplace_back(name, value);
+  }
+  return present;
+}
+
+absl::StatusOr<Message> ReadMessage(const Json& json, std::string path) {
+  JsonFields fields(json, std::move(path));
+  std::string role;
+  if (fields.Require("role") != nullptr) fields.Read("role", role);
+  if (role.empty()) fields.Check(InvalidArgument(fields.Path("role"), " is empty"));
+  const Json* content = role == "assistant" ? fields.Find("content") : fields.Require("content");
+  ABSL_RETURN_IF_ERROR(fields.status());
+
+  Message message{.fields = WithoutNulls(json)};
+  if (content != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(message.texts, ReadContent(*content, fields.Path("content")));
+  }
+  if (fields.Find("tool_calls") != nullptr) {
+    ABSL_RETURN_IF_ERROR(DecodeToolCalls(message.fields["tool_calls"], fields.Path("tool_calls")));
+  }
+  return message;
+}
+
+absl::StatusOr<std::vector<Message>> ReadMessages(const Json& json) {
+  if (!json.is_array() || json.empty())
+    return WrongType("messages", json, "an array of at least one message");
+  std::vector<Message> messages;
+  for (const Json& element : json) {
+    ABSL_ASSIGN_OR_RETURN(Message message,
+                          ReadMessage(element, absl::StrCat("messages[", messages.size(), "]")));
+    messages.push_back(std::move(message));
+  }
+  return messages;
+}
+
+absl::StatusOr<Json> ReadTools(const JsonFields& fields) {
+  const Json* tools = fields.Find("tools");
+  if (tools == nullptr) return Json();
+  if (!tools->is_array() || !std::ranges::all_of(*tools, &Json::is_object)) {
+    return WrongType("tools", *tools, "an array of objects");
+  }
+  return tools->empty() ? Json() : *tools;
+}
+
+absl::StatusOr<Json> ReadVariables(const JsonFields& fields) {
+  const Json* given = fields.Find("chat_template_kwargs");
+  if (given != nullptr && !given->is_object()) return WrongType("chat_template_kwargs", *given, "an object");
+  Json variables = given == nullptr ? Json::object() : *given;
+  for (const char* name : {"documents", "reasoning_effort"}) {
+    if (const Json* value = fields.Find(name)) variables.emplace(name, Json(*value));
+  }
+  return variables;
+}
+
+Json FormatContent(const std::vector<std::string>& texts, ContentFormat format) {
+  if (format == ContentFormat::kString) return absl::StrJoin(texts, "\n");
+  Json parts = Json::array();
+  for (const std::string& text : texts) parts.push_back({{"type", "text"}, {"text", text}});
+  return parts;
+}
+
+}  // namespace
+
+struct Conversation::Parts {
+  std::vector<Message> messages;
+  Json tools;
+  Json variables;
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
+};
+
+Conversation::Conversation(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+absl::StatusOr<Conversation> Conversation::FromJson(const Json& body) {
+  auto parts = std::make_shared<Parts>();
+  JsonFields fields(body);
+  const Json* messages = fields.Require("messages");
+  fields.Read("continue_final_message", parts->continue_final_message);
+  parts->add_generation_prompt = !parts->continue_final_message;
+  fields.Read("add_generation_prompt", parts->add_generation_prompt);
+  ABSL_RETURN_IF_ERROR(fields.status());
+  if (parts->add_generation_prompt && parts->continue_final_message) {
+    return InvalidArgument("add_generation_prompt and continue_final_message cannot both be true");
+  }
+  ABSL_ASSIGN_OR_RETURN(parts->messages, ReadMessages(*messages));
+  ABSL_ASSIGN_OR_RETURN(parts->tools, ReadTools(fields));
+  ABSL_ASSIGN_OR_RETURN(parts->variables, ReadVariables(fields));
+  return Conversation(std::move(parts));
+}
+
+absl::StatusOr<Conversation> Conversation::FromJsonText(std::string_view body) {
+  ABSL_ASSIGN_OR_RETURN(const Json json, ParseJson(body));
+  return FromJson(json);
+}
+
+absl::StatusOr<std::string> Conversation::Render(const ChatTemplate& chat_template) const {
+  Json messages = Json::array();
+  for (const Message& message : parts_->messages) {
+    messages.push_back(message.fields);
+    messages.back()["content"] = FormatContent(message.texts, chat_template.content_format());
+  }
+  return chat_template.Render({.messages = &messages,
+                               .tools = &parts_->tools,
+                               .chat_template_kwargs = &parts_->variables,
+                               .add_generation_prompt = parts_->add_generation_prompt,
+                               .continue_final_message = parts_->continue_final_message});
+}
+
+}  // namespace baton::router

@@ -1,0 +1,41 @@
+// One HTTP request's way back to its client, and the sinks that answer a generation through it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "services/common/http_server.h"
+#include "services/router/generation/sink.h"
+#include "services/router/generator.h"
+#include "services/router/openai/requests.h"
+
+namespace baton::router {
+
+HttpResponse JsonResponse(std::string body);
+// OpenAI's error object, with the headers that go with the status.
+HttpResponse ErrorResponse(int status, std::string_view message);
+
+// Marks whatever it sends with the request's id. Copies refer to the same request.
+class HttpExchange {
+ public:
+  HttpExchange(const HttpRequest& request, std::shared_ptr<HttpResponder> responder);
+
+  void Reply(HttpResponse response) const;
+  void Fail(const absl::Status& error) const;
+  void StartEventStream(std::string first_events) const;
+
+  const std::string& request_id() const { return request_id_; }
+  HttpResponder& responder() const { return *responder_; }
+
+ private:
+  std::string request_id_;
+  std::shared_ptr<HttpResponder> responder_;
+};
+
+// Answers with a stream of events or with one object, as `format` says.
+std::shared_ptr<GenerationSink> NewHttpSink(HttpExchange exchange, const ReplyFormat& format,
+                                            Generator& generator);
+
+}  // namespace baton::router

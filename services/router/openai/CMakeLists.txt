@@ -1,0 +1,1 @@
+baton_library(baton_router_openai PUBLIC baton_router_generation PRIVATE PkgConfig::utf8proc)
