@@ -45,20 +45,23 @@ absl::StatusOr<std::vector<std::string>> ReadContent(const Json& content, const 
   return texts;
 }
 
-// Clients send a call's arguments as JSON text, and templates expect the value.
-absl::Status DecodeToolCalls(Json& calls, const std::string& path) {
-  if (!calls.is_array()) return WrongType(path, calls, "an array");
-  for (Json& call : calls) {
-    const auto function = call.find("function");
-    if (function == call.end()) continue;
-    const auto arguments = function->find("arguments");
-    if (arguments == function->end() || !arguments->is_string()) continue;
-    const auto& text = arguments->get_ref<const std::string&>();
-    absl::StatusOr<Json> value = ParseJson(text.empty() ? std::string_view("{}") : text);
-    if (!value.ok()) return WithContext(value.status(), absl::StrCat("the arguments of one of ", path));
-    *arguments = *std::move(value);
+// Replaces each tool call's arguments, which clients send as JSON text, by their value. False if there are
+// none.
+bool DecodeToolArguments(Json& messages) {
+  bool decoded = false;
+  for (Json& message : messages) {
+    if (!message.contains("tool_calls")) continue;
+    for (Json& call : message["tool_calls"]) {
+      if (!call.contains("function") || !call["function"].contains("arguments")) continue;
+      Json& arguments = call["function"]["arguments"];
+      if (!arguments.is_string()) continue;
+      absl::StatusOr<Json> value = ParseJson(arguments.get_ref<const std::string&>());
+      if (!value.ok()) continue;
+      arguments = *std::move(value);
+      decoded = true;
+    }
   }
-  return absl::OkStatus();
+  return decoded;
 }
 
 // Clients send replies back with their null members, which a template's `is defined` would take for values.
@@ -83,9 +86,8 @@ absl::StatusOr<Message> ReadMessage(const Json& json, std::string path) {
   if (content != nullptr) {
     ABSL_ASSIGN_OR_RETURN(message.texts, ReadContent(*content, fields.Path("content")));
   }
-  if (fields.Find("tool_calls") != nullptr) {
-    ABSL_RETURN_IF_ERROR(DecodeToolCalls(message.fields["tool_calls"], fields.Path("tool_calls")));
-  }
+  const Json* calls = fields.Find("tool_calls");
+  if (calls != nullptr && !calls->is_array()) return WrongType(fields.Path("tool_calls"), *calls, "an array");
   return message;
 }
 
@@ -127,6 +129,15 @@ Json FormatContent(const std::vector<std::string>& texts, ContentFormat format) 
   return parts;
 }
 
+Json FormatMessages(const std::vector<Message>& messages, ContentFormat format) {
+  Json formatted = Json::array();
+  for (const Message& message : messages) {
+    formatted.push_back(message.fields);
+    formatted.back()["content"] = FormatContent(message.texts, format);
+  }
+  return formatted;
+}
+
 }  // namespace
 
 struct Conversation::Parts {
@@ -162,16 +173,19 @@ absl::StatusOr<Conversation> Conversation::FromJsonText(std::string_view body) {
 }
 
 absl::StatusOr<std::string> Conversation::Render(const ChatTemplate& chat_template) const {
-  Json messages = Json::array();
-  for (const Message& message : parts_->messages) {
-    messages.push_back(message.fields);
-    messages.back()["content"] = FormatContent(message.texts, chat_template.content_format());
-  }
-  return chat_template.Render({.messages = &messages,
-                               .tools = &parts_->tools,
-                               .chat_template_kwargs = &parts_->variables,
-                               .add_generation_prompt = parts_->add_generation_prompt,
-                               .continue_final_message = parts_->continue_final_message});
+  const auto render = [&](const Json& messages) {
+    return chat_template.Render({.messages = &messages,
+                                 .tools = &parts_->tools,
+                                 .chat_template_kwargs = &parts_->variables,
+                                 .add_generation_prompt = parts_->add_generation_prompt,
+                                 .continue_final_message = parts_->continue_final_message});
+  };
+  Json messages = FormatMessages(parts_->messages, chat_template.content_format());
+  const bool decoded = DecodeToolArguments(messages);
+  absl::StatusOr<std::string> prompt = render(messages);
+  if (prompt.ok() || !decoded) return prompt;
+  // Most templates expect arguments as values, but some, such as DeepSeek's, fail unless they are text.
+  return render(FormatMessages(parts_->messages, chat_template.content_format()));
 }
 
 }  // namespace baton::router
