@@ -10,7 +10,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -66,7 +65,7 @@ class Link {
 
   absl::Status Open();
   // Keeps the first error. Does nothing with OK.
-  void NoteError(absl::Status status) { error_.Update(std::move(status)); }
+  void NoteError(const absl::Status& status) { error_.Update(status); }
   absl::Status StartRead(OpenPull& pull);
   absl::StatusOr<Request> StartGet(const ByteRange& range);
   // Returns whether the read can no longer write the pool.

@@ -40,7 +40,7 @@ absl::StatusOr<PoolAddress> DecodeAddress(std::string_view encoded) {
     return InvalidArgument(
         "the peer's address is not that of a UCX transport; start both workers with the same --kv-transport");
   }
-  const absl::Status damaged = InvalidArgument("the peer's address of ", encoded.size(), " bytes is damaged");
+  absl::Status damaged = InvalidArgument("the peer's address of ", encoded.size(), " bytes is damaged");
   if (encoded.size() < kTag.size() + sizeof(Header) + kDigestBytes) return damaged;
   std::string_view body = encoded.substr(0, encoded.size() - kDigestBytes);
   if (!encoded.ends_with(Digest(body))) return damaged;

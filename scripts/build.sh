@@ -91,7 +91,7 @@ build() {
   with_toolchain ninja -C "$build_dir" -j "$jobs" "$@" >&2
 }
 
-# Brings the compile database and the generated headers up to date, and compiles nothing.
+# Brings the compile database and the generated headers up to date.
 generate_sources() {
   local headers
   build build.ninja

@@ -306,9 +306,3 @@ INSTANTIATE_TEST_SUITE_P(All, TransportTest, testing::ValuesIn(SetupNames()),
 
 }  // namespace
 }  // namespace baton
-
-int main(int argc, char** argv) {
-  if (argc == 4 && argv[1] == baton::kChildFlag) return baton::RunRemoteNode({argv + 2, 2});
-  testing::InitGoogleMock(&argc, argv);
-  return RUN_ALL_TESTS();
-}
