@@ -82,9 +82,18 @@ copy_programs() {
 
 # UCX and libibverbs load these at run time, so no program lists them.
 copy_plug_ins() {
-  local file
-  for file in "$env"/lib/ucx/libuc[mt]_*.so.0 "$env"/lib/libibverbs/*.so; do
-    copy_from_environment "${file#"$env"/}"
+  local file soname
+  for file in "$env"/lib/ucx/libuc[mt]_*.so.0; do copy_from_environment "${file#"$env"/}"; done
+  mkdir -p "$bundle/lib/libibverbs"
+  for file in "$env"/lib/libibverbs/*.so; do
+    if [[ -L $file ]]; then
+      # A driver that UCX also links stays one file, or it would be loaded twice.
+      soname=$(patchelf --print-soname "$file")
+      copy_from_environment "lib/$soname"
+      ln -s "../$soname" "$bundle/${file#"$env"/}"
+    else
+      copy_from_environment "${file#"$env"/}"
+    fi
   done
   for file in "$bundle"/lib/libibverbs.so.*; do patchelf --set-rpath "\$ORIGIN:\$ORIGIN/libibverbs" "$file"; done
   install -D -m 644 "$env/etc/ucx/ucx.conf" "$bundle/etc/ucx/ucx.conf"
