@@ -29,7 +29,8 @@ inline bool MayReadMemoryOf(pid_t pid) {
 
 template <typename Condition>
 bool Eventually(Condition condition) {
-  for (int attempt = 0; attempt < 3000; ++attempt) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (std::chrono::steady_clock::now() < deadline) {
     if (condition()) return true;
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }

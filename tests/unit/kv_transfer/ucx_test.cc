@@ -128,6 +128,7 @@ TEST(UcxTransport, ListensOnlyOnLoopbackForALoopbackHost) {
     sockaddr_in address{};
     size = sizeof(address);
     ASSERT_EQ(getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size), 0);
+    if (address.sin_family == AF_UNIX) continue;  // The CUDA driver has one.
     EXPECT_EQ(address.sin_family, AF_INET);
     EXPECT_EQ(ntohl(address.sin_addr.s_addr), INADDR_LOOPBACK);
     ++listeners;
