@@ -1,0 +1,123 @@
+"""Real routers and workers on loopback, for the end-to-end tests."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+
+def wait_for(condition, what="a condition", seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+class Scrape:
+    """One reading of /metrics. Call it with a name and labels for the sum of the samples that match."""
+
+    def __init__(self, url):
+        families = text_string_to_metric_families(httpx.get(f"{url}/metrics").raise_for_status().text)
+        self.samples = [sample for family in families for sample in family.samples]
+
+    def __call__(self, name, **labels):
+        values = [s.value for s in self.samples if s.name == name and labels.items() <= s.labels.items()]
+        assert values, f"{name} {labels} is not exported"
+        return sum(values)
+
+
+class Service:
+    """One process, which picks its own ports. Its log is the file `log`."""
+
+    def __init__(self, command, stem, env=None):
+        self.log = stem.with_suffix(".log")
+        self._ready_file = stem.with_suffix(".json")
+        command = [*map(str, command), "--port=0", f"--ready-file={self._ready_file}"]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
+
+    def wait_ready(self):
+        wait_for(lambda: self._ready_file.exists() or self.process.poll() is not None, self.log.stem)
+        assert self.process.poll() is None, self.log.read_text()
+        self.ports = json.loads(self._ready_file.read_text())
+        self.address = f"127.0.0.1:{self.ports['port']}"
+        self.url = f"http://127.0.0.1:{self.ports.get('metrics_port', self.ports['port'])}"
+        return self
+
+    def metrics(self):
+        return Scrape(self.url)
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Ends it as an operator would, and returns its exit code."""
+        self.thaw()
+        self.process.terminate()
+        try:
+            return self.process.wait(60)
+        finally:
+            self.kill()
+
+
+class Cluster:
+    """A router in front of workers. `prefill` and `decode` hold each worker's own further flags."""
+
+    def __init__(self, bin_dir, folder, model, *, prefill=((),), decode=((),), workers=(), router=(), env=None):
+        self.model = str(model)
+        self.services = []
+        self._bin_dir, self._folder, self._env = bin_dir, folder, env
+        common = ["--metrics-port=0", "--kv-cache-tokens=8192", *workers]
+        try:
+            self.prefill = [self._start("prefill", *common, *flags) for flags in prefill]
+            self.decode = [self._start("decode", *common, *flags) for flags in decode]
+            addresses = ",".join(worker.wait_ready().address for worker in self.prefill + self.decode)
+            # The tests' processes share few cores, so a silent worker is more likely starved than dead.
+            fixed = ["--grpc-port=0", "--disaggregation=always", "--worker-timeout-seconds=60"]
+            self.router = self._start("router", *fixed, f"--workers={addresses}", *router).wait_ready()
+            self.url = self.router.url
+            self.grpc_address = f"127.0.0.1:{self.router.ports['grpc_port']}"
+            count = len(prefill) + len(decode)
+            wait_for(lambda: self.router.metrics()("baton_workers", state="ready") == count, "the workers")
+        except BaseException:
+            for service in self.services:
+                service.kill()
+            raise
+
+    def _start(self, role, *flags):
+        command = [self._bin_dir / f"baton-{role}", "--model", self.model, *flags]
+        self.services.append(Service(command, self._folder / f"{role}{len(self.services)}", self._env))
+        return self.services[-1]
+
+    def wait_idle(self):
+        """Waits until no living worker holds a block or a sequence, and the router's gauges agree."""
+
+        def is_idle():
+            scrapes = [w.metrics() for w in self.prefill + self.decode if w.process.poll() is None]
+            busy = sum(scrape("baton_kv_blocks", state="in_use") + scrape("baton_sequences") for scrape in scrapes)
+            router = self.router.metrics()
+            gauges = ["vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"]
+            return busy + sum(map(router, gauges)) == 0
+
+        wait_for(is_idle, "an idle cluster", seconds=60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """Stops every service. One that crashed, or will not stop cleanly, fails the test."""
+        ended = [(service, service.process.poll() == -signal.SIGKILL) for service in reversed(self.services)]
+        unclean = [service for service, killed in ended if not killed and service.stop() != 0]
+        assert not unclean, "\n".join(f"exit {s.process.returncode}: {s.log.read_text()}" for s in unclean)
