@@ -1,0 +1,112 @@
+#include "services/common/worker_flags.h"
+
+#include <string_view>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+
+namespace baton {
+namespace {
+
+absl::Status CheckDevice(std::string_view device) {
+  if (device == "auto" || device == "cpu" || device == "cuda") return absl::OkStatus();
+  int index = 0;
+  if (absl::ConsumePrefix(&device, "cuda:") && absl::SimpleAtoi(device, &index) && index >= 0) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("must be auto, cpu, cuda or cuda:N");
+}
+
+void AddModelFlags(FlagSet& flags, WorkerOptions& options) {
+  flags.Section("Model");
+  flags.Add("--model", &options.engine.model, "A Hugging Face name or a folder").Required();
+  flags.Add("--revision", &options.engine.revision, "The model's branch, tag or commit");
+  flags.Add("--load-format", &options.load_format, "Where the weights come from; dummy makes them up")
+      .OneOf({"auto", "safetensors", "dummy"})
+      .Check([&options](std::string_view format) {
+        options.engine.dummy_weights = format == "dummy";
+        return absl::OkStatus();
+      });
+  flags.Add("--dtype", &options.dtype, "Type of weights and activations").OneOf({"auto", "bfloat16"});
+  flags.Refuse("--quantization", "Baton runs unquantized checkpoints only");
+  flags.Refuse("--speculative-config", "Baton has no speculative decoding");
+  flags.Refuse("--lora-modules", "Baton has no LoRA adapters; merge the adapter into the model");
+}
+
+void AddDeviceFlags(FlagSet& flags, WorkerOptions& options) {
+  EngineOptions& engine = options.engine;
+  flags.Section("Device");
+  flags.Add("--device", &engine.device, "auto, cpu, cuda or cuda:N").Check(CheckDevice);
+  flags.Add("--threads", &engine.threads, "CPU threads (default: the usable cores)").Range(1, 1024);
+  flags.Add("--gpu-memory-utilization", &engine.gpu_memory_utilization, "Share of the GPU's memory to use")
+      .Range(0.01, 1);
+  flags.Add("--colocated-workers", &engine.colocated_workers, "Workers that share the device, with this one")
+      .Range(1, 1024);
+  flags.Add("--tensor-parallel-size", &options.tensor_parallel_size, "Devices per worker; only 1")
+      .Check([&options](std::string_view /*text*/) {
+        return options.tensor_parallel_size == 1
+                   ? absl::OkStatus()
+                   : InvalidArgument("must be 1: Baton has no tensor parallelism");
+      });
+  flags.Refuse("--enable-expert-parallel", "Baton has no mixture-of-experts models");
+}
+
+void AddSchedulingFlags(FlagSet& flags, EngineOptions& engine) {
+  flags.Section("Scheduling");
+  flags
+      .Add("--max-model-len", &engine.max_model_len,
+           "Most tokens of prompt and output (default: the model's)")
+      .AtLeast(2);
+  flags.Add("--max-num-seqs", &engine.max_num_seqs, "Most sequences in a step").Range(1, 1 << 16);
+  flags
+      .Add("--max-num-batched-tokens", &engine.max_num_batched_tokens,
+           "Most tokens in a step (default: 8192 on a GPU, 512 on a CPU)")
+      .Range(1, 1 << 20);
+}
+
+void AddKvFlags(FlagSet& flags, WorkerOptions& options) {
+  EngineOptions& engine = options.engine;
+  flags.Section("KV cache");
+  flags.Add("--kv-cache-tokens", &engine.kv_cache_tokens, "Tokens that the pool serves (default: by memory)")
+      .AtLeast(1);
+  flags.Add("--kv-cache-dtype", &options.kv_cache_dtype, "Type of keys and values").OneOf({"auto"});
+  flags.Add("--block-size", &engine.block_size, "Tokens per block, a multiple of 16")
+      .Range(16, 4096)
+      .Check([&engine](std::string_view /*text*/) {
+        return engine.block_size % 16 == 0 ? absl::OkStatus() : InvalidArgument("must be a multiple of 16");
+      });
+  flags.Add("--enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the KV of shared prefixes");
+  flags.Add("--kv-transport", &engine.kv_transport, "What carries KV between workers").OneOf({"ucx"});
+  flags.Add("--kv-lease-seconds", &engine.kv_lease_seconds, "How long blocks are held for a silent peer")
+      .Range(0.1, 86400);
+}
+
+void AddServiceFlags(FlagSet& flags, WorkerOptions& options) {
+  flags.Section("Service");
+  flags.Add("--host", &options.engine.host, "Address to listen on");
+  flags.Add("--port", &options.port, "gRPC port; 0 picks a free one").Range(0, 65535);
+  flags
+      .Add("--metrics-port", &options.metrics_port, "Port of /metrics, /health and /live; 0 picks a free one")
+      .Range(0, 65535);
+  flags.Add("--ready-file", &options.ready_file, "File that gets the ports, as JSON, once ready");
+  flags
+      .Add("--drain-timeout-seconds", &options.drain_timeout_seconds,
+           "How long requests may run after SIGTERM")
+      .Range(0, 86400);
+  flags
+      .Add("--step-timeout-seconds", &options.step_timeout_seconds, "A longer step means the worker is stuck")
+      .Range(0.1, 86400);
+}
+
+}  // namespace
+
+void AddWorkerFlags(FlagSet& flags, WorkerOptions& options) {
+  AddModelFlags(flags, options);
+  AddServiceFlags(flags, options);
+  AddDeviceFlags(flags, options);
+  AddSchedulingFlags(flags, options.engine);
+  AddKvFlags(flags, options);
+}
+
+}  // namespace baton

@@ -1,0 +1,29 @@
+// The flags of baton-prefill and baton-decode. They live here so that `baton serve` can accept them too.
+#pragma once
+
+#include <string>
+
+#include "engine/runtime/engine_options.h"
+#include "services/common/flags.h"
+
+namespace baton {
+
+struct WorkerOptions {
+  EngineOptions engine;  // Its host is also where the worker listens.
+  int port = 0;          // gRPC. 0 lets the system pick.
+  int metrics_port = 0;
+  std::string ready_file;
+  double drain_timeout_seconds = 30;
+  // A step that runs for longer than this means that the worker is stuck.
+  double step_timeout_seconds = 300;
+
+  // These have one meaning so far, or are copied into `engine` as they are parsed.
+  std::string dtype = "auto";
+  std::string kv_cache_dtype = "auto";
+  std::string load_format = "auto";
+  int tensor_parallel_size = 1;
+};
+
+void AddWorkerFlags(FlagSet& flags, WorkerOptions& options);
+
+}  // namespace baton
