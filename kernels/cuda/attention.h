@@ -1,0 +1,112 @@
+// Causal attention over the paged cache: one kernel for prompt positions and one for generated ones.
+//
+// Both walk tiles of keys that are aligned to absolute positions, and a tile that a query cannot see leaves
+// its sums exactly as they were. So a query's bits do not depend on which other queries share its thread
+// block. Keys and values that no query of the block can see are never read. attention_plan.h makes the lists
+// of work.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/layer_cache.h"
+#include "kernels/cuda/types.h"
+#include "kernels/sampling_math.h"
+
+namespace baton::cuda {
+
+inline constexpr int kTileTokens = 64;
+inline constexpr int kNoWindow = 1 << 30;
+
+// The most queries in a QueryGroup, for each kernel.
+inline constexpr int kDecodeGroupQueries = 16;
+BATON_HOST_DEVICE constexpr int PrefillGroupQueries(int head_dim) { return head_dim <= 128 ? 128 : 64; }
+
+// Queries that read one KV head's tiles together. A span's queries for a KV head are numbered by row, then by
+// head, so any ratio of heads fills a group.
+struct QueryGroup {
+  int32_t span_first_row = 0;
+  int32_t span_first_position = 0;
+  int32_t table_start = 0;  // Of the span's block table.
+  int32_t first_query = 0;
+  int32_t num_queries = 0;
+
+  // `query` counts from the group's first.
+  BATON_HOST_DEVICE int PositionOf(int query, int heads_per_kv) const {
+    return span_first_position + (first_query + query) / heads_per_kv;
+  }
+  // The positions that some query of the group sees.
+  BATON_HOST_DEVICE int FirstKey(int heads_per_kv, int window) const {
+    const int first = PositionOf(0, heads_per_kv) - window + 1;
+    return first > 0 ? first : 0;
+  }
+  BATON_HOST_DEVICE int EndKey(int heads_per_kv) const {
+    return PositionOf(num_queries - 1, heads_per_kv) + 1;
+  }
+};
+
+struct AttentionParams {
+  const Bf16* qkv = nullptr;  // [row][queries, keys, values], of which only the queries are read.
+  Bf16* out = nullptr;        // [row][head][head_dim]
+  HeadShape heads;
+  LayerCache cache;
+  const DeviceList<int32_t>* block_tables = nullptr;
+  float scale = 0;         // Positive.
+  int window = kNoWindow;  // Position p sees positions p - window + 1 to p.
+};
+
+struct PrefillAttentionParams {
+  AttentionParams attention;
+  const QueryGroup* groups = nullptr;
+  int num_groups = 0;
+};
+
+cudaError_t LaunchPrefillAttention(const PrefillAttentionParams& params, Stream stream);
+
+// Decode attention cuts every sequence into pieces at the same absolute positions, takes a softmax over each,
+// and folds the pieces from left to right. The arithmetic is the same whether one thread block folds them as
+// it goes or many store them for the merge. Early pieces are short so that one short sequence still spreads
+// out.
+BATON_HOST_DEVICE constexpr int EndOfPiece(int tile) { return (tile | (tile < 64 ? 1 : 7)) + 1; }
+
+// A run of pieces for one group.
+struct DecodeTask {
+  static constexpr int32_t kWhole = -1;
+
+  QueryGroup group;
+  int32_t first_tile = 0;
+  int32_t end_tile = 0;
+  // Where the result goes, as one partial for each query; kWhole writes the output instead.
+  int32_t first_partial = kWhole;
+  // The fold is not associative, so only a group's first run may fold. Later ones store a result for each
+  // piece.
+  bool folds = true;
+};
+
+// Folds the partials of one query, which are `group.num_queries` apart.
+struct DecodeMerge {
+  QueryGroup group;
+  int32_t query = 0;
+  int32_t first_partial = 0;
+  int32_t num_partials = 0;
+};
+
+// A partial is head_dim sums, the largest score, the sum of weights, and padding to 16 bytes.
+BATON_HOST_DEVICE constexpr int PartialFloats(int head_dim) { return head_dim + 4; }
+
+// A queue is a list of tasks, which one thread block for each KV head works through. The grid is the same for
+// every step.
+struct DecodeAttentionParams {
+  AttentionParams attention;
+  int num_queues = 0;
+  const DeviceList<int32_t>* queue_starts = nullptr;  // num_queues + 1 indices into `tasks`.
+  const DeviceList<DecodeTask>* tasks = nullptr;
+  const DeviceList<DecodeMerge>* merges = nullptr;
+  float* partials = nullptr;  // [partial][kv head][PartialFloats]
+};
+
+cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream stream);
+
+// How many queues the current device runs at once; at least one.
+cudaError_t CountDecodeQueues(const HeadShape& heads, int* num_queues);
+
+}  // namespace baton::cuda

@@ -1,0 +1,61 @@
+#include "kernels/cuda/canonical_product.h"
+#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/tensor_core.cuh"
+
+namespace baton::cuda {
+namespace {
+
+// A warp computes 16 rows of 8 outputs, straight from global memory. A block's warps share their weights.
+constexpr int kWarps = 4;
+constexpr int kRowsPerWarp = 16;
+constexpr int kOutputsPerBlock = 8;
+constexpr int kInputsPerStep = 16;
+
+__device__ void StorePair(const ProductParams& params, int row, int output, float first, float second) {
+  if (row >= params.rows) return;
+  if (params.bias != nullptr) {
+    first += ToFloat(params.bias[output]);
+    second += ToFloat(params.bias[output + 1]);
+  }
+  const int64_t pair = (int64_t{row} * params.outputs + output) / 2;
+  if (params.out_is_fp32) {
+    static_cast<float2*>(params.out)[pair] = {first, second};
+  } else {
+    static_cast<uint32_t*>(params.out)[pair] = PackBf16(first, second);
+  }
+}
+
+__global__ void CanonicalProduct(ProductParams params) {
+  WaitForEarlierKernels();
+  const int lane = threadIdx.x % kWarpSize;
+  const int row = (blockIdx.y * kWarps + threadIdx.x / kWarpSize) * kRowsPerWarp + lane / 4;
+  const int first_output = blockIdx.x * kOutputsPerBlock;
+  const auto load_pair = [&](const Bf16* matrix, int matrix_row, int input) -> uint32_t {
+    if (input >= params.inputs) return 0;
+    return *reinterpret_cast<const uint32_t*>(matrix + int64_t{matrix_row} * params.inputs + input);
+  };
+
+  const int upper = min(row, params.rows - 1);
+  const int lower = min(row + 8, params.rows - 1);
+  const int weight_row = first_output + lane / 4;
+  float sums[4] = {};
+#pragma unroll 4
+  for (int step = 0; step < params.inputs; step += kInputsPerStep) {
+    const int input = step + lane % 4 * 2;
+    const uint32_t in[] = {load_pair(params.in, upper, input), load_pair(params.in, lower, input),
+                           load_pair(params.in, upper, input + 8), load_pair(params.in, lower, input + 8)};
+    MultiplyAdd(sums, in, load_pair(params.weight, weight_row, input),
+                load_pair(params.weight, weight_row, input + 8));
+  }
+  StorePair(params, row, first_output + lane % 4 * 2, sums[0], sums[1]);
+  StorePair(params, row + 8, first_output + lane % 4 * 2, sums[2], sums[3]);
+}
+
+}  // namespace
+
+cudaError_t LaunchCanonicalProduct(const ProductParams& params, Stream stream) {
+  const dim3 grid(params.outputs / kOutputsPerBlock, BlocksFor(params.rows, kWarps * kRowsPerWarp));
+  return Launch(CanonicalProduct, {grid, kWarps * kWarpSize}, params, stream);
+}
+
+}  // namespace baton::cuda

@@ -1,0 +1,17 @@
+// The SwiGLU activation: out = silu(gate) * up.
+#pragma once
+
+#include "kernels/cuda/types.h"
+
+namespace baton::cuda {
+
+struct SiluMultiplyParams {
+  const Bf16* gate_up = nullptr;  // [row][gate, up][width]
+  Bf16* out = nullptr;            // [row][width]
+  int rows = 0;
+  int width = 0;
+};
+
+cudaError_t LaunchSiluMultiply(const SiluMultiplyParams& params, Stream stream);
+
+}  // namespace baton::cuda

@@ -1,0 +1,50 @@
+// The PTX instructions of a tensor-core kernel for sm_80 and later. Shared memory is named by 32-bit
+// addresses.
+#pragma once
+
+#include <cstdint>
+
+namespace baton::cuda {
+
+// sums (16 x 8, fp32) += a (16 x 16, bf16) x b (16 x 8, bf16). With row = lane / 4 and column = lane % 4 * 2,
+// a lane holds sums (row, column), (row, column + 1) and the same of row + 8.
+__device__ inline void MultiplyAdd(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low,
+                                   uint32_t b_high) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+}
+
+// Loads four 8 x 8 matrices. Lane i gives the address of row i % 8 of matrix i / 8.
+__device__ inline void LoadMatrices(uint32_t (&out)[4], uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(address));
+}
+
+__device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(address));
+}
+
+// Starts copying 16 bytes to shared memory. Unless `wanted`, reads nothing and writes zeros.
+__device__ inline void CopyOrZero(uint32_t address, const void* source, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+               "r"(wanted ? 16 : 0));
+}
+
+__device__ inline void CloseCopyGroup() { asm volatile("cp.async.commit_group;"); }
+
+// Waits for this thread's copy groups, apart from the newest.
+__device__ inline void WaitForOlderCopyGroups() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
+
+// Exactly 1 at 0, and exactly 0 at -infinity.
+__device__ inline float Exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+}  // namespace baton::cuda
