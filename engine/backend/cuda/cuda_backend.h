@@ -9,8 +9,8 @@
 
 namespace baton {
 
-// Ok if that GPU, its driver and cuBLASLt are present and usable; otherwise says which is not. Safe to call on a
-// host with no NVIDIA library, and takes no GPU memory.
+// Ok if that GPU, its driver and cuBLASLt are present and usable; otherwise says which is not. Safe to call
+// on a host with no NVIDIA library, and takes no GPU memory.
 absl::Status ProbeCuda(int gpu_index);
 
 // Runs on `options.gpu_index`. Fails as ProbeCuda does.

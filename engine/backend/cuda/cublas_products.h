@@ -1,0 +1,44 @@
+// Matrix products through cuBLASLt, with an algorithm that the caller names.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "engine/backend/cuda/cublas_library.h"
+#include "engine/backend/cuda/resources.h"
+#include "kernels/cuda/canonical_product.h"
+
+namespace baton::cuda {
+
+// Every matrix starts on 256 bytes.
+class CublasProducts {
+ public:
+  using Algorithm = cublasLtMatmulAlgo_t;
+
+  static absl::StatusOr<std::unique_ptr<CublasProducts>> Create(DeviceArena& arena, cudaStream_t stream);
+
+  // Algorithms that do not split the inputs among thread blocks, in cuBLASLt's order of preference. May be
+  // empty.
+  absl::StatusOr<std::vector<Algorithm>> Suggest(const ProductParams& product) const;
+
+  absl::Status Run(const ProductParams& product, const Algorithm& algorithm) const;
+
+ private:
+  struct Descriptors;
+  using Handle = std::unique_ptr<cublasLtContext, decltype(&cublasLtDestroy)>;
+
+  CublasProducts(const CublasLibrary& library, Handle handle, void* workspace, cudaStream_t stream);
+
+  absl::Status Describe(const ProductParams& product, Descriptors& descriptors) const;
+
+  const CublasLibrary& library_;
+  Handle handle_;
+  void* workspace_;
+  cudaStream_t stream_;
+};
+
+}  // namespace baton::cuda

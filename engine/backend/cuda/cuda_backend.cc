@@ -1,0 +1,254 @@
+#include "engine/backend/cuda/cuda_backend.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/numbers.h"
+#include "base/status.h"
+#include "engine/backend/cuda/cublas_library.h"
+#include "engine/backend/cuda/cublas_products.h"
+#include "engine/backend/cuda/gpu.h"
+#include "engine/backend/cuda/model_survey.h"
+#include "engine/backend/cuda/products.h"
+#include "engine/backend/cuda/resources.h"
+#include "engine/backend/cuda/sampler.h"
+#include "engine/backend/cuda/step_packer.h"
+#include "engine/backend/cuda/step_runner.h"
+#include "engine/backend/cuda/weight_uploader.h"
+#include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/fill_random.h"
+
+namespace baton {
+namespace cuda {
+namespace {
+
+// Raised by any change to a kernel that can change a bit of its results.
+constexpr int kNumericsVersion = 1;
+
+absl::Status NotStarted() { return absl::FailedPreconditionError("the CUDA back end has not been started"); }
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const BackendOptions& options, Gpu gpu, OwnedStream stream)
+      : options_(options),
+        gpu_(std::move(gpu)),
+        owned_stream_(std::move(stream)),
+        stream_{owned_stream_.get(), gpu_.can_overlap_launches()},
+        arena_(stream_.handle),
+        uploader_(stream_.handle, options.threads) {}
+
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+
+  // Steps in flight still use the memory that is about to be freed.
+  ~CudaBackend() override {
+    if (Activate().ok()) cudaStreamSynchronize(stream_.handle);
+  }
+
+  // The large workspaces come first, so that Memory() accounts for them when the pool is sized.
+  absl::Status AllocateWorkspaces() {
+    ABSL_ASSIGN_OR_RETURN(auto cublas, CublasProducts::Create(arena_, stream_.handle));
+    products_ = std::make_unique<Products>(std::move(cublas), stream_);
+    ABSL_ASSIGN_OR_RETURN(sampler_, Sampler::Create(options_, arena_, stream_));
+    ABSL_ASSIGN_OR_RETURN(partials_, arena_.Allocate<float>(kDecodeWorkspaceFloats, "decode attention"));
+    return absl::OkStatus();
+  }
+
+  BackendInfo Info() const override {
+    return {.device = absl::StrCat("cuda:", gpu_.index, " (", gpu_.name, ")"),
+            // The toolkit supplies the kernels' exp and log. cuBLASLt's version changes no bit.
+            .numerics_id = absl::StrCat("cuda-v", kNumericsVersion, "-sm", gpu_.architecture, "-toolkit",
+                                        CUDART_VERSION),
+            .kv_tile_format = "token-major",
+            .decode_matches_prefill = false,
+            .pool_is_on_gpu = true};
+  }
+
+  MemoryUse Memory() const override {
+    size_t free = 0;
+    size_t total = 0;
+    // A failed device has no memory to offer, and the next call says why.
+    if (!Activate().ok() || cudaMemGetInfo(&free, &total) != cudaSuccess)
+      return {.own_bytes = arena_.bytes()};
+    return {.total_bytes = total, .available_bytes = free, .own_bytes = arena_.bytes()};
+  }
+
+  absl::StatusOr<Matrix> LoadMatrix(std::span<const HostTensor> parts) override {
+    if (parts.empty()) return InvalidArgument("a matrix needs at least one part");
+    const int columns = parts[0].columns;
+    int rows = 0;
+    for (const HostTensor& part : parts) {
+      if (part.columns != columns) {
+        return InvalidArgument("the parts of a matrix have ", columns, " and ", part.columns, " columns");
+      }
+      rows += part.rows;
+    }
+    ABSL_ASSIGN_OR_RETURN(Bf16 * data, AllocateMatrix(rows, columns));
+    ABSL_RETURN_IF_ERROR(uploader_.Upload(parts, data));
+    return Matrix{data, rows, columns};
+  }
+
+  absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts) override {
+    int size = 0;
+    for (const HostTensor& part : parts) size += part.rows * part.columns;
+    ABSL_ASSIGN_OR_RETURN(Bf16 * data, Allocate<Bf16>(size, "a vector of weights"));
+    ABSL_RETURN_IF_ERROR(uploader_.Upload(parts, data));
+    return Vector{data, size};
+  }
+
+  absl::StatusOr<Matrix> RandomMatrix(int rows, int columns, float amplitude, uint64_t seed) override {
+    ABSL_ASSIGN_OR_RETURN(Bf16 * data, AllocateMatrix(rows, columns));
+    ABSL_RETURN_IF_ERROR(CudaStatus(LaunchFillRandom({data, rows, columns, amplitude, seed}, stream_),
+                                    "making random weights"));
+    return Matrix{data, rows, columns};
+  }
+
+  absl::StatusOr<RopeTable> LoadRopeTable(std::span<const float> cos_sin, int rotary_dim) override {
+    if (std::ssize(cos_sin) < int64_t{options_.limits.max_positions} * rotary_dim) {
+      return InvalidArgument("a RoPE table of ", cos_sin.size(), " values does not cover ",
+                             options_.limits.max_positions, " positions of width ", rotary_dim);
+    }
+    ABSL_ASSIGN_OR_RETURN(float* data, Allocate<float>(cos_sin.size(), "a RoPE table"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(
+        cudaMemcpyAsync(data, cos_sin.data(), cos_sin.size_bytes(), cudaMemcpyHostToDevice, stream_.handle),
+        "uploading a RoPE table"));
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaStreamSynchronize(stream_.handle), "uploading a RoPE table"));
+    return RopeTable{data, rotary_dim};
+  }
+
+  absl::StatusOr<Activation> NewActivation(int width) override {
+    const int64_t rows = PaddedRows(options_.limits.max_rows);
+    ABSL_ASSIGN_OR_RETURN(Bf16 * data, Allocate<Bf16>(rows * width, "activations"));
+    return Activation{data, width};
+  }
+
+  absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
+    if (runner_ != nullptr)
+      return absl::FailedPreconditionError("the CUDA back end has been started already");
+    ABSL_ASSIGN_OR_RETURN(const ModelSurvey survey, SurveyModel(forward, layout, options_));
+    ABSL_RETURN_IF_ERROR(Activate());
+    ABSL_RETURN_IF_ERROR(uploader_.Finish());
+
+    // Before the pool exists, since this borrows memory.
+    ABSL_ASSIGN_OR_RETURN(Bf16 * head_input, PrepareProducts(survey));
+    ABSL_ASSIGN_OR_RETURN(auto attention, DescribeAttention(survey, layout));
+    packer_ = std::make_unique<StepPacker>(options_.limits, layout, std::move(attention));
+    ABSL_ASSIGN_OR_RETURN(std::byte * pool, Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
+    pool_ = {pool, layout.TotalBytes()};
+
+    const PassContext context{.stream = stream_,
+                              .products = products_.get(),
+                              .sampler = &sampler_,
+                              .packer = packer_.get(),
+                              .pool = pool,
+                              .partials = partials_,
+                              .head_input = head_input};
+    ABSL_ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(forward), context, options_.limits, arena_));
+    return absl::OkStatus();
+  }
+
+  std::span<std::byte> Pool() override { return pool_; }
+
+  absl::Status Launch(StepPlan plan) override {
+    if (runner_ == nullptr) return NotStarted();
+    ABSL_RETURN_IF_ERROR(Activate());
+    return runner_->Launch(plan);
+  }
+
+  absl::StatusOr<StepResult> Wait() override {
+    if (runner_ == nullptr) return NotStarted();
+    ABSL_RETURN_IF_ERROR(Activate());
+    return runner_->Wait();
+  }
+
+  absl::StatusOr<std::vector<float>> ReadLogits() override {
+    if (runner_ == nullptr) return NotStarted();
+    ABSL_RETURN_IF_ERROR(Activate());
+    return sampler_.ReadLogits(runner_->last_logit_rows());
+  }
+
+ private:
+  // The current device is a property of the calling thread.
+  absl::Status Activate() const { return CudaStatus(cudaSetDevice(gpu_.index), "selecting the GPU"); }
+
+  template <typename T>
+  absl::StatusOr<T*> Allocate(uint64_t count, std::string_view what) {
+    ABSL_RETURN_IF_ERROR(Activate());
+    return arena_.Allocate<T>(count, what);
+  }
+
+  // Rows of zeros pad it, so that a head of any vocabulary fills whole chunks of logits.
+  absl::StatusOr<Bf16*> AllocateMatrix(int rows, int columns) {
+    return Allocate<Bf16>(RoundUp<int64_t>(rows, kChunkValues) * columns,
+                          absl::StrCat("a ", WithCommas(rows), " x ", WithCommas(columns), " matrix"));
+  }
+
+  // Returns the buffer for the head's input.
+  absl::StatusOr<Bf16*> PrepareProducts(const ModelSurvey& survey) {
+    for (const auto& [shape, use] : survey.linears) ABSL_RETURN_IF_ERROR(products_->Prepare(shape, use));
+    if (survey.head.data == nullptr) return nullptr;
+
+    const int max_rows = options_.limits.max_samples;
+    ABSL_ASSIGN_OR_RETURN(Bf16 * input, Allocate<Bf16>(int64_t{PaddedRows(max_rows)} * survey.head.columns,
+                                                       "the head's input"));
+    ABSL_RETURN_IF_ERROR(products_->Prepare(
+        {.inputs = survey.head.columns, .outputs = sampler_.logit_stride(), .out_is_fp32 = true},
+        {max_rows, input, sampler_.logits(), {static_cast<const Bf16*>(survey.head.data)}}));
+    return input;
+  }
+
+  static absl::StatusOr<std::map<int, GroupAttention>> DescribeAttention(const ModelSurvey& survey,
+                                                                         const KvLayout& layout) {
+    std::map<int, GroupAttention> groups;
+    for (const auto& [group, heads] : survey.heads) {
+      const CacheGroup& cache = layout.groups[group];
+      if (cache.num_blocks < 1) return InvalidArgument("cache group ", group, " has no blocks");
+      GroupAttention& attention = groups[group];
+      attention.heads = heads;
+      if (cache.kind == CacheGroup::Kind::kWindow) attention.window = cache.window_tokens;
+      ABSL_RETURN_IF_ERROR(
+          CudaStatus(FindDecodeResources(heads, &attention.decode),
+                     absl::StrCat("fitting attention for head_dim ", heads.head_dim, " to this GPU")));
+    }
+    return groups;
+  }
+
+  BackendOptions options_;
+  Gpu gpu_;
+  OwnedStream owned_stream_;
+  Stream stream_;
+  DeviceArena arena_;
+  WeightUploader uploader_;
+  std::unique_ptr<Products> products_;
+  Sampler sampler_;
+  float* partials_ = nullptr;
+
+  std::span<std::byte> pool_;
+  std::unique_ptr<StepPacker> packer_;
+  std::unique_ptr<StepRunner> runner_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+absl::Status ProbeCuda(int gpu_index) {
+  ABSL_RETURN_IF_ERROR(cuda::FindGpu(gpu_index).status());
+  return cuda::LoadCublas().status();
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(const BackendOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(cuda::Gpu gpu, cuda::FindGpu(options.gpu_index));
+  ABSL_RETURN_IF_ERROR(cuda::CudaStatus(cudaSetDevice(gpu.index), "opening the GPU"));
+  ABSL_ASSIGN_OR_RETURN(cuda::OwnedStream stream, cuda::NewStream());
+  auto backend = std::make_unique<cuda::CudaBackend>(options, std::move(gpu), std::move(stream));
+  ABSL_RETURN_IF_ERROR(backend->AllocateWorkspaces());
+  return backend;
+}
+
+}  // namespace baton

@@ -1,0 +1,61 @@
+// Matrix products with the bits of kernels/cuda/canonical_product.h, at the speed of cuBLASLt.
+//
+// cuBLASLt promises nothing about the order of its additions. So for each shape and each row count that will
+// ever be run, Prepare keeps the fastest of its algorithms whose every row equals the canonical kernel's.
+// Timing differs between processes, but chooses only among equal results.
+#pragma once
+
+#include <compare>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/backend/cuda/cublas_products.h"
+#include "kernels/cuda/canonical_product.h"
+#include "kernels/cuda/types.h"
+
+namespace baton::cuda {
+
+// How many rows a product of `rows` really computes, and so how many its matrices must hold. Below 64 rows
+// cuBLASLt has no fast algorithm that keeps the order of additions.
+int PaddedRows(int rows);
+
+struct ProductShape {
+  int inputs = 0;
+  int outputs = 0;
+  bool has_bias = false;
+  bool out_is_fp32 = false;
+
+  auto operator<=>(const ProductShape&) const = default;
+};
+
+// What a model does with one shape.
+struct ProductUse {
+  int max_rows = 0;
+  Bf16* in = nullptr;  // Prepare overwrites these two.
+  void* out = nullptr;
+  std::vector<const Bf16*> weights;  // Timing takes them in turn, so that none stays in the cache.
+};
+
+class Products {
+ public:
+  Products(std::unique_ptr<CublasProducts> cublas, Stream stream);
+
+  // Waits for the device, and briefly allocates a matrix of this shape.
+  absl::Status Prepare(const ProductShape& shape, const ProductUse& use);
+
+  // Enqueues a product whose shape was prepared.
+  absl::Status Run(ProductParams product) const;
+
+ private:
+  // By padded row count. Where no algorithm is bit-equal, the canonical kernel itself runs.
+  using Algorithms = std::map<int, std::optional<CublasProducts::Algorithm>>;
+
+  std::unique_ptr<CublasProducts> cublas_;
+  Stream stream_;
+  std::map<ProductShape, Algorithms> algorithms_;
+};
+
+}  // namespace baton::cuda

@@ -1,0 +1,185 @@
+#include "engine/backend/cuda/step_packer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "base/numbers.h"
+#include "base/status.h"
+#include "kernels/sampling_math.h"
+
+namespace baton::cuda {
+namespace {
+
+static_assert(kMaxTopLogprobs <= kMaxTopTokens);
+static_assert(PendingSample(-3) == 2, "GatherRows reads pending tokens in this form");
+
+constexpr size_t kArrayAlignment = 16;
+
+template <typename T>
+size_t ArrayBytes(size_t count) {
+  return RoundUp(count * sizeof(T), kArrayAlignment);
+}
+
+// Appends arrays to a buffer. Past its end, it only counts their bytes.
+class ArrayWriter {
+ public:
+  ArrayWriter(std::span<std::byte> host, const std::byte* device, size_t used)
+      : host_(host), device_(device), used_(used) {}
+
+  template <typename T>
+  DeviceList<T> Add(const std::vector<T>& values) {
+    const size_t start = std::exchange(used_, used_ + ArrayBytes<T>(values.size()));
+    if (values.empty() || used_ > host_.size()) return {};
+    std::memcpy(host_.data() + start, values.data(), values.size() * sizeof(T));
+    return {reinterpret_cast<const T*>(device_ + start), static_cast<int>(values.size())};
+  }
+
+  template <typename From, typename Convert>
+  auto AddEach(const std::vector<From>& values, Convert convert) {
+    std::vector<decltype(convert(values[0]))> converted(values.size());
+    std::ranges::transform(values, converted.begin(), convert);
+    return Add(converted);
+  }
+
+  size_t used() const { return used_; }
+
+ private:
+  std::span<std::byte> host_;
+  const std::byte* device_;
+  size_t used_;
+};
+
+SampleSpec ToSpec(const Sample& sample) {
+  return {.noise_key = NoiseKey(sample.seed, sample.choice, sample.position),
+          .logit_row = sample.logit_row,
+          .forced_token = sample.forced_token,
+          .top_logprobs = std::min(sample.top_logprobs, kMaxTopLogprobs),
+          .temperature = sample.temperature,
+          .top_k = sample.top_k,
+          .top_p = sample.top_p,
+          .min_p = sample.min_p,
+          .penalties = {sample.repetition_penalty, sample.frequency_penalty, sample.presence_penalty},
+          .first_edit = sample.first_edit,
+          .num_edits = sample.num_edits,
+          .uncounted_sample = sample.uncounted_token < 0 ? PendingSample(sample.uncounted_token) : -1};
+}
+
+TokenEdit ToEdit(const LogitEdit& edit) {
+  return {edit.token, edit.bias, edit.in_prompt, edit.times_generated};
+}
+
+std::vector<RowPlace> PlaceRows(const StepPlan& plan, const BlockTables& tables, int tokens_per_block) {
+  std::vector<RowPlace> places;
+  places.reserve(plan.tokens.size());
+  for (int i = 0; i < std::ssize(plan.spans); ++i) {
+    const Span& span = plan.spans[i];
+    const std::span<const int32_t> table = tables.Of(i);
+    for (int position = span.first_position; position < span.first_position + span.num_rows; ++position) {
+      places.push_back({position, table[position / tokens_per_block]});
+    }
+  }
+  return places;
+}
+
+std::vector<AttentionSpan> SpansOfKind(const StepPlan& plan, const BlockTables& tables, bool is_prompt) {
+  std::vector<AttentionSpan> spans;
+  for (size_t i = 0; i < plan.spans.size(); ++i) {
+    const Span& span = plan.spans[i];
+    if (span.is_prompt == is_prompt) {
+      spans.push_back({span.first_row, span.num_rows, span.first_position, tables.starts[i]});
+    }
+  }
+  return spans;
+}
+
+absl::Status CheckAtMost(std::string_view what, size_t count, int limit) {
+  if (std::cmp_less_equal(count, limit)) return absl::OkStatus();
+  return InvalidArgument("a step has ", count, " ", what, " but the back end was made for ", limit);
+}
+
+}  // namespace
+
+StepPacker::StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention)
+    : limits_(limits), layout_(std::move(layout)), attention_(std::move(attention)) {}
+
+size_t StepPacker::MaxBytes() const {
+  const size_t rows = limits_.max_rows;
+  const size_t spans = limits_.max_spans;
+  size_t bytes = HeaderBytes() + ArrayBytes<int32_t>(rows) + ArrayBytes<int32_t>(limits_.max_samples) +
+                 ArrayBytes<SampleSpec>(limits_.max_samples) + ArrayBytes<TokenEdit>(limits_.max_edits);
+  for (const CacheGroup& cache : layout_.groups) bytes += ArrayBytes<PoolCopy>(cache.num_blocks);
+  for (const auto& [group, attention] : attention_) {
+    const CacheGroup& cache = layout_.groups[group];
+    const size_t query_groups = spans + rows * attention.heads.heads_per_kv() / kDecodeGroupQueries;
+    const size_t queues = attention.decode.num_queues;
+    bytes += ArrayBytes<RowPlace>(rows) +
+             ArrayBytes<int32_t>(spans * cache.BlocksFor(limits_.max_positions)) +
+             ArrayBytes<QueryGroup>(query_groups) + ArrayBytes<int32_t>(queues + 1) +
+             ArrayBytes<DecodeTask>(2 * query_groups + queues) +
+             ArrayBytes<DecodeMerge>(attention.decode.max_partials / 2);
+  }
+  return bytes;
+}
+
+absl::Status StepPacker::CheckLimits(const StepPlan& plan) const {
+  if (plan.tokens.empty() || plan.tables.size() != layout_.groups.size()) {
+    return InvalidArgument("a step needs at least one row, and block tables for ", layout_.groups.size(),
+                           " cache groups");
+  }
+  ABSL_RETURN_IF_ERROR(CheckAtMost("rows", plan.tokens.size(), limits_.max_rows));
+  ABSL_RETURN_IF_ERROR(CheckAtMost("spans", plan.spans.size(), limits_.max_spans));
+  ABSL_RETURN_IF_ERROR(CheckAtMost("logit rows", plan.logit_rows.size(), limits_.max_samples));
+  ABSL_RETURN_IF_ERROR(CheckAtMost("samples", plan.samples.size(), limits_.max_samples));
+  ABSL_RETURN_IF_ERROR(CheckAtMost("logit edits", plan.edits.size(), limits_.max_edits));
+  for (const Span& span : plan.spans) {
+    ABSL_RETURN_IF_ERROR(
+        CheckAtMost("positions", span.first_position + span.num_rows, limits_.max_positions));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std::byte> host,
+                                            const std::byte* device) const {
+  ABSL_RETURN_IF_ERROR(CheckLimits(plan));
+  ArrayWriter writer(host, device, HeaderBytes());
+  const StepLists step_lists{writer.Add(plan.tokens), writer.Add(plan.logit_rows)};
+  std::memcpy(host.data(), &step_lists, sizeof(step_lists));
+
+  PackedStep step;
+  step.shape = {.rows = static_cast<int>(plan.tokens.size()),
+                .logit_rows = static_cast<int>(plan.logit_rows.size()),
+                .has_generated_rows = !std::ranges::all_of(plan.spans, &Span::is_prompt)};
+  if (std::ranges::any_of(plan.spans, &Span::is_prompt))
+    step.shape.prompt_groups.resize(layout_.groups.size());
+
+  for (const auto& [group, attention] : attention_) {
+    const auto& [heads, window, resources] = attention;
+    const BlockTables& tables = plan.tables[group];
+    const DecodePlan decode =
+        PlanDecode(SpansOfKind(plan, tables, /*is_prompt=*/false), heads, window, resources);
+    const GroupLists lists{writer.Add(PlaceRows(plan, tables, layout_.groups[group].tokens_per_block)),
+                           writer.Add(tables.blocks), writer.Add(decode.queue_starts),
+                           writer.Add(decode.tasks), writer.Add(decode.merges)};
+    std::memcpy(host.data() + sizeof(StepLists) + group * sizeof(lists), &lists, sizeof(lists));
+    if (step.shape.prompt_groups.empty()) continue;
+    step.shape.prompt_groups[group] =
+        writer.Add(PlanPrefill(SpansOfKind(plan, tables, /*is_prompt=*/true), heads, window));
+  }
+
+  step.copies = writer.AddEach(plan.copies, [&](const BlockCopy& copy) {
+    return PoolCopy{layout_.BlockOffset(copy.group, copy.source),
+                    layout_.BlockOffset(copy.group, copy.destination),
+                    layout_.groups[copy.group].bytes_per_block};
+  });
+  step.samples = writer.AddEach(plan.samples, ToSpec);
+  step.edits = writer.AddEach(plan.edits, ToEdit);
+  step.bytes = writer.used();
+  if (step.bytes > host.size()) {
+    return InvalidArgument("a step's tables take ", step.bytes, " bytes but its limits allow ", host.size());
+  }
+  return step;
+}
+
+}  // namespace baton::cuda

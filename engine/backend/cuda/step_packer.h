@@ -1,0 +1,96 @@
+// Turns a StepPlan into the one buffer that is uploaded for it.
+//
+// The buffer starts with DeviceLists at fixed addresses, which is all that a captured graph knows of a step.
+// The arrays that they point to follow with no gaps, so a small step is a small upload.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/core/kv_layout.h"
+#include "engine/core/step.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/copy_blocks.h"
+#include "kernels/cuda/rope_and_cache.h"
+#include "kernels/cuda/sampling.h"
+#include "kernels/cuda/types.h"
+
+namespace baton::cuda {
+
+struct StepLists {
+  DeviceList<int32_t> tokens;
+  DeviceList<int32_t> logit_rows;
+};
+
+// One of these for each cache group follows the StepLists.
+struct GroupLists {
+  DeviceList<RowPlace> places;
+  DeviceList<int32_t> block_tables;
+  DeviceList<int32_t> queue_starts;
+  DeviceList<DecodeTask> tasks;
+  DeviceList<DecodeMerge> merges;
+};
+
+inline const StepLists* StepListsIn(const std::byte* buffer) {
+  return reinterpret_cast<const StepLists*>(buffer);
+}
+
+inline const GroupLists* GroupListsIn(const std::byte* buffer, int group) {
+  return reinterpret_cast<const GroupLists*>(buffer + sizeof(StepLists)) + group;
+}
+
+// How the layers of one cache group attend.
+struct GroupAttention {
+  HeadShape heads;
+  int window = kNoWindow;
+  DecodeResources decode;
+};
+
+// What decides the launches of a forward pass. One graph serves every step that its shape covers.
+struct PassShape {
+  int rows = 0;
+  int logit_rows = 0;
+  bool has_generated_rows = false;
+  std::vector<DeviceList<QueryGroup>>
+      prompt_groups;  // For each cache group; empty if there is no prompt row.
+};
+
+struct PackedStep {
+  size_t bytes = 0;
+  PassShape shape;
+  DeviceList<PoolCopy> copies;
+  DeviceList<SampleSpec> samples;
+  DeviceList<TokenEdit> edits;
+};
+
+class StepPacker {
+ public:
+  // `attention` has an entry for each cache group that some layer uses.
+  StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention);
+
+  // The most that a plan within the limits needs.
+  size_t MaxBytes() const;
+
+  // Fills `host`. The lists hold the addresses that the arrays have once it is copied to `device`.
+  absl::StatusOr<PackedStep> Pack(const StepPlan& plan, std::span<std::byte> host,
+                                  const std::byte* device) const;
+
+  const KvLayout& layout() const { return layout_; }
+  // Of a group that some layer uses.
+  const GroupAttention& attention(int group) const { return attention_.at(group); }
+
+ private:
+  absl::Status CheckLimits(const StepPlan& plan) const;
+  size_t HeaderBytes() const { return sizeof(StepLists) + layout_.groups.size() * sizeof(GroupLists); }
+
+  StepLimits limits_;
+  KvLayout layout_;
+  std::map<int, GroupAttention> attention_;
+};
+
+}  // namespace baton::cuda

@@ -1,0 +1,131 @@
+#include "engine/backend/cuda/step_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "base/status.h"
+#include "kernels/cuda/copy_blocks.h"
+
+namespace baton::cuda {
+namespace {
+
+// Steps of generated rows alone replay a graph. Beyond these sizes, launching takes less time than computing.
+constexpr std::array kGraphRows = {4, 16, 32, 64, 128, 192, 256, 320, 384, 448, 512};
+
+// One row that uses every kernel apart from the other kind of attention.
+StepPlan WarmUpPlan(const KvLayout& layout, bool is_prompt) {
+  return {.copies = std::vector<BlockCopy>(layout.groups.empty() ? 0 : 1),
+          .tokens = {0},
+          .spans = {{.num_rows = 1, .is_prompt = is_prompt}},
+          .tables = std::vector(layout.groups.size(), BlockTables{.starts = {0, 1}, .blocks = {0}}),
+          .logit_rows = {0},
+          .samples = {{.top_logprobs = 0}}};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(ForwardPass forward,
+                                                               const PassContext& context,
+                                                               const StepLimits& limits, DeviceArena& arena) {
+  auto runner = absl::WrapUnique(new StepRunner(std::move(forward), context));
+  ABSL_RETURN_IF_ERROR(runner->Allocate(limits, arena));
+  ABSL_RETURN_IF_ERROR(runner->CaptureGraphs(limits));
+  ABSL_RETURN_IF_ERROR(runner->WarmUp());
+  return runner;
+}
+
+StepRunner::StepRunner(ForwardPass forward, const PassContext& context)
+    : forward_(std::move(forward)), context_(context) {}
+
+absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) {
+  max_step_bytes_ = context_.packer->MaxBytes();
+  ABSL_ASSIGN_OR_RETURN(device_step_, arena.Allocate<std::byte>(max_step_bytes_, "a step's tables"));
+  context_.step = device_step_;
+  for (Slot& slot : slots_) {
+    ABSL_ASSIGN_OR_RETURN(slot.upload, AllocatePinned(max_step_bytes_, "a step's tables"));
+    ABSL_ASSIGN_OR_RETURN(slot.output, SamplerOutput::Create(limits.max_samples));
+    ABSL_ASSIGN_OR_RETURN(slot.finished, NewEvent());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
+  for (const int bucket : kGraphRows) {
+    const int rows = std::min(bucket, limits.max_rows);
+    ABSL_ASSIGN_OR_RETURN(graphs_[rows], Capture({.rows = rows,
+                                                  .logit_rows = std::min(rows, limits.max_samples),
+                                                  .has_generated_rows = true}));
+    if (rows == limits.max_rows || rows >= limits.max_spans) break;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StepRunner::Graph> StepRunner::Capture(const PassShape& shape) const {
+  const auto check = [](cudaError_t error) { return CudaStatus(error, "capturing a graph"); };
+  cudaStream_t stream = context_.stream.handle;
+  ABSL_RETURN_IF_ERROR(check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)));
+  absl::Status status = EnqueuePass(forward_, context_, shape);
+  cudaGraph_t captured = nullptr;
+  status.Update(check(cudaStreamEndCapture(stream, &captured)));
+  const Owned<cudaGraph_t, cudaGraphDestroy> captured_owner(captured);
+  ABSL_RETURN_IF_ERROR(status);
+
+  cudaGraphExec_t executable = nullptr;
+  ABSL_RETURN_IF_ERROR(check(cudaGraphInstantiate(&executable, captured)));
+  Graph graph(executable);
+  ABSL_RETURN_IF_ERROR(check(cudaGraphUpload(executable, stream)));
+  return graph;
+}
+
+// CUDA loads a kernel at its first launch, which may synchronise the device.
+absl::Status StepRunner::WarmUp() {
+  for (const bool is_prompt : {true, false}) {
+    ABSL_RETURN_IF_ERROR(Launch(WarmUpPlan(context_.packer->layout(), is_prompt)));
+    ABSL_RETURN_IF_ERROR(Wait().status());
+  }
+  last_logit_rows_ = 0;
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::EnqueueForward(const PassShape& shape) const {
+  const auto graph = graphs_.lower_bound(shape.rows);
+  if (graph == graphs_.end() || !shape.prompt_groups.empty()) return EnqueuePass(forward_, context_, shape);
+  return CudaStatus(cudaGraphLaunch(graph->second.get(), context_.stream.handle), "launching a graph");
+}
+
+absl::Status StepRunner::Launch(const StepPlan& plan) {
+  if (launched_ - waited_ == slots_.size()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(slots_.size(), " steps are in flight already; wait for one"));
+  }
+  Slot& slot = slots_[launched_ % slots_.size()];
+  ABSL_ASSIGN_OR_RETURN(const PackedStep step,
+                        context_.packer->Pack(plan, {slot.upload.get(), max_step_bytes_}, device_step_));
+
+  const Stream stream = context_.stream;
+  ABSL_RETURN_IF_ERROR(CudaStatus(
+      cudaMemcpyAsync(device_step_, slot.upload.get(), step.bytes, cudaMemcpyHostToDevice, stream.handle),
+      "uploading a step"));
+  ABSL_RETURN_IF_ERROR(CudaStatus(
+      LaunchCopyBlocks({context_.pool, step.copies.data, step.copies.size}, stream), "copying blocks"));
+  ABSL_RETURN_IF_ERROR(EnqueueForward(step.shape));
+  ABSL_RETURN_IF_ERROR(context_.sampler->Enqueue(plan.samples, step, slot.output));
+  ABSL_RETURN_IF_ERROR(
+      CudaStatus(cudaEventRecord(slot.finished.get(), stream.handle), "marking a step's end"));
+  last_logit_rows_ = step.shape.logit_rows;
+  ++launched_;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StepResult> StepRunner::Wait() {
+  if (waited_ == launched_) return absl::FailedPreconditionError("no step is in flight");
+  const Slot& slot = slots_[waited_ % slots_.size()];
+  // This spins: an interrupt's delay would be added to every token.
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaEventSynchronize(slot.finished.get()), "running a step"));
+  StepResult result = slot.output.Read();
+  ++waited_;
+  return result;
+}
+
+}  // namespace baton::cuda

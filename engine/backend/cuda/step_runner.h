@@ -1,0 +1,67 @@
+// Runs a started back end's steps: one upload, the forward pass from a graph or launch by launch, then
+// sampling.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "engine/backend/backend.h"
+#include "engine/backend/cuda/cuda_ops.h"
+#include "engine/backend/cuda/resources.h"
+#include "engine/backend/cuda/sampler.h"
+#include "engine/backend/cuda/step_packer.h"
+#include "engine/core/step.h"
+
+namespace baton::cuda {
+
+// Launch and Wait follow Backend's contract.
+class StepRunner {
+ public:
+  // Supplies `context.step` itself. Captures the graphs and runs every kernel once, which overwrites block 0
+  // of each cache group.
+  static absl::StatusOr<std::unique_ptr<StepRunner>> Create(ForwardPass forward, const PassContext& context,
+                                                            const StepLimits& limits, DeviceArena& arena);
+
+  absl::Status Launch(const StepPlan& plan);
+  absl::StatusOr<StepResult> Wait();
+
+  int last_logit_rows() const { return last_logit_rows_; }
+
+ private:
+  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  // The host's side of one step in flight. The device's side needs no second copy, since steps run in order.
+  struct Slot {
+    PinnedBuffer upload;
+    SamplerOutput output;
+    OwnedEvent finished;
+  };
+
+  StepRunner(ForwardPass forward, const PassContext& context);
+
+  absl::Status Allocate(const StepLimits& limits, DeviceArena& arena);
+  absl::Status CaptureGraphs(const StepLimits& limits);
+  absl::StatusOr<Graph> Capture(const PassShape& shape) const;
+  absl::Status WarmUp();
+  absl::Status EnqueueForward(const PassShape& shape) const;
+
+  ForwardPass forward_;
+  PassContext context_;
+  std::byte* device_step_ = nullptr;
+  size_t max_step_bytes_ = 0;
+  std::map<int, Graph> graphs_;  // By the most rows that each serves.
+
+  std::array<Slot, Backend::kMaxStepsInFlight> slots_;
+  std::atomic<uint64_t> launched_ = 0;
+  std::atomic<uint64_t> waited_ = 0;
+  int last_logit_rows_ = 0;
+};
+
+}  // namespace baton::cuda

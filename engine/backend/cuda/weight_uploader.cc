@@ -1,0 +1,103 @@
+#include "engine/backend/cuda/weight_uploader.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include "base/numbers.h"
+#include "base/status.h"
+
+namespace baton::cuda {
+namespace {
+
+constexpr int64_t kBatchValues = 16 << 20;
+constexpr int64_t kMinValuesPerThread = 1 << 20;
+
+absl::Status Check(cudaError_t error) { return CudaStatus(error, "uploading weights"); }
+
+float HalfToFloat(uint16_t half) {
+  constexpr uint32_t kExponent = 0x7c00;
+  const uint32_t shifted = (half & 0x7fffU) << 13;
+  // The multiplication moves the exponent's bias from 15 to 127, and is right for subnormal values too.
+  const float magnitude = (half & kExponent) == kExponent ? std::bit_cast<float>(shifted | 0x7f800000U)
+                                                          : std::bit_cast<float>(shifted) * 0x1p112F;
+  return (half & 0x8000U) != 0 ? -magnitude : magnitude;
+}
+
+// To nearest, ties to even.
+Bf16 RoundToBf16(float value) {
+  if (std::isnan(value)) return {0x7fc0};
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return {static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16)};
+}
+
+template <typename T>
+T ReadUnaligned(const std::byte* values, int64_t index) {
+  T value;
+  std::memcpy(&value, values + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+void Convert(DType type, const std::byte* source, int64_t count, Bf16* target) {
+  switch (type) {
+    case DType::kBf16:
+      std::memcpy(target, source, count * sizeof(Bf16));
+      return;
+    case DType::kF16:
+      for (int64_t i = 0; i < count; ++i)
+        target[i] = RoundToBf16(HalfToFloat(ReadUnaligned<uint16_t>(source, i)));
+      return;
+    case DType::kF32:
+      for (int64_t i = 0; i < count; ++i) target[i] = RoundToBf16(ReadUnaligned<float>(source, i));
+      return;
+  }
+}
+
+void ConvertInParallel(DType type, const std::byte* source, int64_t count, Bf16* target, int threads) {
+  const int64_t share = std::max(kMinValuesPerThread, CeilDiv<int64_t>(count, std::max(threads, 1)));
+  std::vector<std::jthread> others;
+  for (int64_t first = share; first < count; first += share) {
+    others.emplace_back(Convert, type, source + first * SizeOf(type), std::min(share, count - first),
+                        target + first);
+  }
+  Convert(type, source, std::min(share, count), target);
+}
+
+}  // namespace
+
+absl::Status WeightUploader::Upload(std::span<const HostTensor> parts, Bf16* target) {
+  for (const HostTensor& part : parts) {
+    const int64_t count = int64_t{part.rows} * part.columns;
+    for (int64_t first = 0; first < count; first += kBatchValues) {
+      ABSL_RETURN_IF_ERROR(UploadBatch(part.type, part.data + first * SizeOf(part.type),
+                                       std::min(kBatchValues, count - first), target + first));
+    }
+    target += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WeightUploader::UploadBatch(DType type, const std::byte* source, int64_t count, Bf16* target) {
+  Stage& stage = stages_[batches_++ % stages_.size()];
+  if (stage.buffer == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(stage.sent, NewEvent());
+    ABSL_ASSIGN_OR_RETURN(stage.buffer, AllocatePinned(kBatchValues * sizeof(Bf16), "uploading weights"));
+  }
+  ABSL_RETURN_IF_ERROR(Check(cudaEventSynchronize(stage.sent.get())));
+  auto* staged = reinterpret_cast<Bf16*>(stage.buffer.get());
+  ConvertInParallel(type, source, count, staged, threads_);
+  ABSL_RETURN_IF_ERROR(
+      Check(cudaMemcpyAsync(target, staged, count * sizeof(Bf16), cudaMemcpyHostToDevice, stream_)));
+  return Check(cudaEventRecord(stage.sent.get(), stream_));
+}
+
+absl::Status WeightUploader::Finish() {
+  ABSL_RETURN_IF_ERROR(Check(cudaStreamSynchronize(stream_)));
+  stages_ = {};
+  return absl::OkStatus();
+}
+
+}  // namespace baton::cuda
