@@ -1,0 +1,213 @@
+// Both attention kernels, over shuffled blocks in which everything that a step may not read is NaN.
+#include "kernels/cuda/attention.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "base/numbers.h"
+#include "kernels/cuda/attention_plan.h"
+#include "tests/kernels/cuda/gpu_test.h"
+
+namespace baton::cuda {
+namespace {
+
+struct Shape {
+  HeadShape heads;
+  int block_tokens = 0;
+  int window = kNoWindow;
+};
+
+// Positions `first` to `end - 1` of a sequence.
+struct Range {
+  int sequence = 0;
+  int first = 0;
+  int end = 0;
+};
+
+enum class Kernel : uint8_t { kPrefill, kDecode };
+
+constexpr DecodeResources kNoSplits{.num_queues = 3, .max_partials = 0};
+constexpr DecodeResources kSomeSplits{.num_queues = 5, .max_partials = 64};
+constexpr DecodeResources kEverySplit{.num_queues = 48, .max_partials = 1024};
+
+class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> {
+ protected:
+  static const HeadShape& heads() { return GetParam().heads; }
+  static int out_width() { return heads().num_heads * heads().head_dim; }
+  static float scale() { return 1 / std::sqrt(static_cast<float>(heads().head_dim)); }
+  static int FirstVisible(int position) { return std::max(0, position - GetParam().window + 1); }
+
+  // Scores spread over several units, so that a few keys dominate and a missed one shows.
+  int NewSequence(int length) {
+    sequences_.push_back(RandomValues(size_t{1} * length * heads().qkv_width(), 2.5F));
+    return static_cast<int>(sequences_.size()) - 1;
+  }
+
+  // One launch, from a new pool. Returns the output rows of `ranges`, in order.
+  std::vector<Bf16> Attend(Kernel kernel, const std::vector<Range>& ranges,
+                           DecodeResources resources = kSomeSplits) {
+    std::vector<AttentionSpan> spans;
+    const AttentionParams params = Stage(ranges, spans);
+    if (kernel == Kernel::kPrefill) {
+      const std::vector<QueryGroup> groups = PlanPrefill(spans, heads(), params.window);
+      EXPECT_EQ(LaunchPrefillAttention({params, Upload(groups), static_cast<int>(groups.size())}, stream()),
+                cudaSuccess);
+    } else {
+      const DecodePlan plan = PlanDecode(spans, heads(), params.window, resources);
+      const int floats = resources.max_partials * heads().num_kv_heads * PartialFloats(heads().head_dim);
+      EXPECT_EQ(LaunchDecodeAttention(
+                    {params, resources.num_queues, UploadList(plan.queue_starts), UploadList(plan.tasks),
+                     UploadList(plan.merges), Upload(std::vector(floats, NAN))},
+                    stream()),
+                cudaSuccess);
+    }
+    const size_t size = size_t{1} * (spans.back().first_row + spans.back().num_rows) * out_width();
+    std::vector<Bf16> out = Download(params.out, size + out_width());
+    EXPECT_EQ(std::count(out.end() - out_width(), out.end(), kNan), out_width()) << "wrote past the last row";
+    out.resize(size);
+    return out;
+  }
+
+  static std::vector<Bf16> Rows(const std::vector<Bf16>& out, int first, int count) {
+    return {out.begin() + int64_t{first} * out_width(), out.begin() + int64_t{first + count} * out_width()};
+  }
+
+  void ExpectReference(const std::vector<Bf16>& row, int sequence, int position) {
+    for (int head = 0; head < heads().num_heads; ++head) {
+      const int kv_head = head / heads().heads_per_kv();
+      const int dim = heads().head_dim;
+      const Bf16* query = HeadAt(sequence, position, head);
+      std::vector<double> sums(dim);
+      std::vector<double> magnitudes(dim);
+      double total = 0;
+      for (int earlier = FirstVisible(position); earlier <= position; ++earlier) {
+        const Bf16* key = HeadAt(sequence, earlier, heads().num_heads + kv_head);
+        const Bf16* value = HeadAt(sequence, earlier, heads().num_heads + heads().num_kv_heads + kv_head);
+        double score = 0;
+        for (int i = 0; i < dim; ++i) score += ToDouble(query[i]) * ToDouble(key[i]);
+        const double weight = std::exp(score * scale());
+        total += weight;
+        for (int i = 0; i < dim; ++i) {
+          sums[i] += weight * ToDouble(value[i]);
+          magnitudes[i] += weight * std::abs(ToDouble(value[i]));
+        }
+      }
+      for (int i = 0; i < dim; ++i) {
+        // Each weight is rounded to bf16, and so is the result.
+        const double tolerance = kBf16Rounding * (magnitudes[i] + std::abs(sums[i])) / total;
+        ASSERT_TRUE(IsClose(ToDouble(row[head * dim + i]), sums[i] / total, tolerance))
+            << "position " << position << ", head " << head << ", column " << i;
+      }
+    }
+  }
+
+ private:
+  const Bf16* HeadAt(int sequence, int position, int head) const {
+    return &sequences_[sequence][position * heads().qkv_width() + head * heads().head_dim];
+  }
+
+  AttentionParams Stage(const std::vector<Range>& ranges, std::vector<AttentionSpan>& spans) {
+    const int block_tokens = GetParam().block_tokens;
+    int num_blocks = 1;
+    for (const Range& range : ranges) num_blocks += CeilDiv(range.end, block_tokens);
+    std::vector<int32_t> tables(num_blocks);
+    std::iota(tables.begin(), tables.end(), 0);
+    std::ranges::shuffle(tables, random());
+
+    const int64_t head_stride = int64_t{2} * block_tokens * heads().head_dim;
+    std::vector pool(num_blocks * heads().num_kv_heads * head_stride, kNan);
+    LayerCache cache{pool.data(), heads().num_kv_heads * head_stride, head_stride, block_tokens};
+    std::vector<Bf16> qkv;
+    int rows = 0;
+    int table_start = 0;
+    for (const Range& range : ranges) {
+      spans.push_back({rows, range.end - range.first, range.first, table_start});
+      qkv.insert(qkv.end(), HeadAt(range.sequence, range.first, 0),
+                 HeadAt(range.sequence, range.end - 1, 0) + heads().qkv_width());
+      FillCache(range, std::span(tables).subspan(table_start), cache);
+      rows += range.end - range.first;
+      table_start += CeilDiv(range.end, block_tokens);
+    }
+    cache.data = Upload(pool);
+    return {Upload(qkv),
+            Poisoned(size_t{1} * (rows + 1) * out_width()),
+            heads(),
+            cache,
+            UploadList(tables),
+            scale(),
+            GetParam().window};
+  }
+
+  void FillCache(const Range& range, std::span<int32_t> table, const LayerCache& cache) const {
+    const auto [num_heads, num_kv_heads, dim] = heads();
+    const int block_tokens = cache.tokens_per_block;
+    std::fill_n(table.begin(), FirstVisible(range.first) / block_tokens, -1);
+    for (int position = FirstVisible(range.first); position < range.end; ++position) {
+      for (int head = 0; head < 2 * num_kv_heads; ++head) {
+        const int row = position % block_tokens + head / num_kv_heads * block_tokens;
+        std::copy_n(HeadAt(range.sequence, position, num_heads + head), dim,
+                    cache.Keys(table[position / block_tokens], head % num_kv_heads) + int64_t{row} * dim);
+      }
+    }
+  }
+
+  std::vector<std::vector<Bf16>> sequences_;  // [position][queries, keys, values]
+};
+
+TEST_P(AttentionTest, BothKernelsMatchTheReference) {
+  const int first = NewSequence(130);
+  const int second = NewSequence(400);
+  for (const Kernel kernel : {Kernel::kPrefill, Kernel::kDecode}) {
+    const std::vector<Bf16> out = Attend(kernel, {{first, 0, 130}, {second, 381, 400}});
+    for (const int position : {0, 1, 15, 16, 42, 63, 64, 100, 127, 128, 129}) {
+      ExpectReference(Rows(out, position, 1), first, position);
+    }
+    for (const int position : {381, 384, 399})
+      ExpectReference(Rows(out, 130 + position - 381, 1), second, position);
+  }
+}
+
+TEST_P(AttentionTest, ARowsBitsDependOnNeitherItsChunkNorItsNeighbours) {
+  const int sequence = NewSequence(300);
+  const int other = NewSequence(90);
+  for (const Kernel kernel : {Kernel::kPrefill, Kernel::kDecode}) {
+    const std::vector<Bf16> whole = Attend(kernel, {{sequence, 0, 300}});
+    EXPECT_TRUE(std::ranges::all_of(whole, [](Bf16 value) { return std::isfinite(ToDouble(value)); }));
+
+    std::vector<Range> chunks = {{other, 83, 90}};
+    for (const int end : {1, 38, 63, 64, 65, 127, 129, 255, 256, 257, 299, 300}) {
+      chunks.push_back({sequence, chunks.size() == 1 ? 0 : chunks.back().end, end});
+    }
+    EXPECT_TRUE(Rows(Attend(kernel, chunks), 7, 300) == whole);
+  }
+}
+
+// Past 4,096 positions, pieces are longer.
+TEST_P(AttentionTest, DecodeGivesTheSameBitsHoweverItIsSplit) {
+  constexpr int kLength = 4610;
+  const int sequence = NewSequence(kLength);
+  const std::vector<Bf16> unsplit = Attend(Kernel::kDecode, {{sequence, kLength - 5, kLength}}, kNoSplits);
+  ExpectReference(Rows(unsplit, 4, 1), sequence, kLength - 1);
+
+  for (const DecodeResources& resources : {kSomeSplits, kEverySplit}) {
+    EXPECT_TRUE(Attend(Kernel::kDecode, {{sequence, kLength - 5, kLength}}, resources) == unsplit);
+    const std::vector<Bf16> batch =
+        Attend(Kernel::kDecode, {{sequence, 700, 701}, {sequence, kLength - 4, kLength - 3}}, resources);
+    EXPECT_TRUE(Rows(batch, 1, 1) == Rows(unsplit, 1, 1));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
+                         testing::Values(Shape{{8, 2, 128}, 64}, Shape{{3, 1, 64}, 16}, Shape{{7, 1, 32}, 48},
+                                         Shape{{2, 2, 96}, 128}, Shape{{2, 1, 256}, 32},
+                                         Shape{{20, 1, 32}, 64}, Shape{{4, 1, 128}, 16, 37},
+                                         Shape{{6, 2, 64}, 64, 700}, Shape{{1, 1, 64}, 32, 1}));
+
+}  // namespace
+}  // namespace baton::cuda

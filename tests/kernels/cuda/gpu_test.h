@@ -1,0 +1,100 @@
+// A fixture that moves data to and from the GPU, and skips its test where there is none.
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "engine/backend/cuda/cuda_backend.h"
+#include "engine/backend/cuda/gpu.h"
+#include "engine/backend/cuda/resources.h"
+#include "kernels/cuda/types.h"
+
+namespace baton::cuda {
+
+inline constexpr Bf16 kNan{0x7fc1};
+
+// The most that rounding to bf16 changes a value, relative to it.
+inline constexpr double kBf16Rounding = 0x1p-8;
+
+inline double ToDouble(Bf16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+
+inline bool operator==(Bf16 a, Bf16 b) { return a.bits == b.bits; }
+
+// NaN is never close.
+inline testing::AssertionResult IsClose(double actual, double expected, double tolerance) {
+  if (std::abs(actual - expected) <= tolerance) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << actual << " is not within " << tolerance << " of " << expected;
+}
+
+// For a result that is computed in fp32, from terms of about 1, and rounded once.
+inline testing::AssertionResult IsRounded(Bf16 actual, double expected) {
+  return IsClose(ToDouble(actual), expected, kBf16Rounding * std::abs(expected) + 1e-5);
+}
+
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const absl::Status status = ProbeCuda(0); !status.ok()) GTEST_SKIP() << status.message();
+    owned_stream_ = NewStream().value();
+    stream_ = {owned_stream_.get(), FindGpu(0)->can_overlap_launches()};
+    arena_ = std::make_unique<DeviceArena>(stream_.handle);
+  }
+
+  Stream stream() const { return stream_; }
+  DeviceArena& arena() { return *arena_; }
+  std::mt19937& random() { return random_; }
+
+  // Uniform in +-amplitude.
+  std::vector<Bf16> RandomValues(size_t count, float amplitude = 1) {
+    std::vector<Bf16> values(count);
+    for (Bf16& value : values) {
+      const float uniform = static_cast<float>(static_cast<int32_t>(random_())) * 0x1p-31F * amplitude;
+      value.bits = std::bit_cast<uint32_t>(uniform) >> 16;
+    }
+    return values;
+  }
+
+  // Each array is its own allocation, so that compute-sanitizer sees its bounds.
+  template <typename T>
+  T* Upload(const std::vector<T>& values) {
+    T* data = arena_->Allocate<T>(values.size(), "a test").value();
+    CHECK_EQ(cudaMemcpyAsync(data, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice,
+                             stream_.handle),
+             cudaSuccess);
+    return data;
+  }
+
+  template <typename T>
+  const DeviceList<T>* UploadList(const std::vector<T>& values) {
+    return Upload(std::vector{DeviceList<T>{Upload(values), static_cast<int>(values.size())}});
+  }
+
+  Bf16* Poisoned(size_t count) { return Upload(std::vector(count, kNan)); }
+
+  template <typename T>
+  std::vector<T> Download(const T* data, size_t count) {
+    std::vector<T> values(count);
+    CHECK_EQ(cudaMemcpyAsync(values.data(), data, count * sizeof(T), cudaMemcpyDeviceToHost, stream_.handle),
+             cudaSuccess);
+    CHECK_EQ(cudaStreamSynchronize(stream_.handle), cudaSuccess);
+    return values;
+  }
+
+ private:
+  OwnedStream owned_stream_;
+  Stream stream_;
+  std::unique_ptr<DeviceArena> arena_;
+  std::mt19937 random_{1};
+};
+
+}  // namespace baton::cuda
