@@ -60,7 +60,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcServerOp
 }
 
 void GrpcServer::SetServing(bool serving) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (std::exchange(serving_, serving) != serving)
     server_->GetHealthCheckService()->SetServingStatus(serving);
 }

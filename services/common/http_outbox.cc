@@ -67,20 +67,20 @@ class HttpOutbox::Responder final : public HttpResponder {
 
   ~Responder() override {
     Reply(std::move(unanswered_));
-    const std::lock_guard lock(outbox_->mutex_);
+    const std::scoped_lock lock(outbox_->mutex_);
     if (outbox_->state_ == State::kStreaming) Break();
   }
 
   void Reply(HttpResponse response) override {
     absl::AnyInvocable<void()> unused;
-    const std::lock_guard lock(outbox_->mutex_);
+    const std::scoped_lock lock(outbox_->mutex_);
     if (outbox_->state_ != State::kWaiting) return;
     outbox_->framed_ = SerializeResponse(response, outbox_->framing_);
     unused = Complete();
   }
 
   void StartStream(HttpResponse head) override {
-    const std::lock_guard lock(outbox_->mutex_);
+    const std::scoped_lock lock(outbox_->mutex_);
     if (outbox_->state_ != State::kWaiting) return;
     HttpFraming& framing = outbox_->framing_;
     framing.keep_alive &= framing.chunked;
@@ -92,7 +92,7 @@ class HttpOutbox::Responder final : public HttpResponder {
   }
 
   void Write(std::string_view piece) override {
-    const std::lock_guard lock(outbox_->mutex_);
+    const std::scoped_lock lock(outbox_->mutex_);
     if (outbox_->state_ != State::kStreaming) return;
     // Judged before appending, so that one large piece does not count as a slow client.
     if (outbox_->pieces_.size() > outbox_->max_unsent_bytes_) return Break();
@@ -102,7 +102,7 @@ class HttpOutbox::Responder final : public HttpResponder {
 
   void Finish() override {
     absl::AnyInvocable<void()> unused;
-    const std::lock_guard lock(outbox_->mutex_);
+    const std::scoped_lock lock(outbox_->mutex_);
     if (outbox_->state_ == State::kStreaming) unused = Complete();
   }
 
@@ -140,7 +140,7 @@ std::shared_ptr<HttpResponder> HttpOutbox::NewResponder(std::shared_ptr<HttpOutb
 }
 
 HttpOutbox::Batch HttpOutbox::Take() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   woken_ = false;
   Batch batch{.bytes = std::exchange(framed_, {}),
               .last = state_ == State::kFinished,
@@ -158,7 +158,7 @@ HttpOutbox::Batch HttpOutbox::Take() {
 }
 
 bool HttpOutbox::Broken() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return state_ == State::kBroken;
 }
 

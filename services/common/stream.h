@@ -10,6 +10,8 @@
 #pragma once
 
 #include <grpcpp/grpcpp.h>
+#include <grpcpp/support/client_callback.h>
+#include <grpcpp/support/server_callback.h>
 
 #include <cstddef>
 #include <deque>
@@ -57,7 +59,7 @@ class Core : public Stream<Out>, public Reactor, public std::enable_shared_from_
  public:
   bool Send(Out message) final {
     const size_t bytes = sizeof(Out) + message.ByteSizeLong();
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (outcome_) return false;
     if (unsent_bytes_ > max_unsent_bytes_) {
       outcome_ = absl::ResourceExhaustedError("the other side has stopped reading");
@@ -80,7 +82,7 @@ class Core : public Stream<Out>, public Reactor, public std::enable_shared_from_
   virtual void Release(const absl::Status& outcome) = 0;
 
   void Begin(StreamCallbacks<In> callbacks) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     callbacks_ = std::move(callbacks);
     self_ = this->shared_from_this();
     started_ = true;
@@ -89,7 +91,7 @@ class Core : public Stream<Out>, public Reactor, public std::enable_shared_from_
   }
 
   void CloseLocally(absl::Status status, bool flush) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (outcome_) return;
     outcome_ = std::move(status);
     if (!flush) {
@@ -128,7 +130,7 @@ class Core : public Stream<Out>, public Reactor, public std::enable_shared_from_
 
   // A failed write does not end the stream: the reads will, after the peer's last messages.
   void OnWriteDone(bool ok) final {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     writing_ = false;
     broken_ |= !ok;
     unsent_bytes_ -= unsent_.front().bytes;

@@ -1,0 +1,1 @@
+baton_program(baton-decode baton_worker baton_runtime)

@@ -1,0 +1,1 @@
+baton_program(baton-prefill baton_worker baton_runtime)

@@ -1,0 +1,124 @@
+#include "services/worker/router_links.h"
+
+#include <optional>
+#include <utility>
+
+#include "base/status.h"
+
+namespace baton {
+
+RouterLinks::RouterLinks(Engine& engine, PeerLinks& peers, wire::Identity self,
+                         std::function<wire::Load()> read_load)
+    : engine_(engine), peers_(peers), self_(std::move(self)), read_load_(std::move(read_load)) {}
+
+grpc::ServerBidiReactor<wire::RouterMessage, wire::WorkerMessage>* RouterLinks::Accept(
+    grpc::CallbackServerContext* context) {
+  const auto stream = std::make_shared<ServerStream<wire::WorkerMessage, wire::RouterMessage>>(context);
+  const std::scoped_lock lock(mutex_);
+  const auto link = links_.insert(links_.end(), Link{.stream = stream});
+  *link->draft.mutable_identity() = self_;
+  SendDraft(*link);
+  return stream->Start({
+      .on_message = [this, link](const wire::RouterMessage& message) { OnMessage(*link, message); },
+      .on_closed =
+          [this, link](const absl::Status& status) {
+            const std::scoped_lock closed_lock(mutex_);
+            Close(*link, status);
+            links_.erase(link);
+          },
+  });
+}
+
+void RouterLinks::Publish(const std::vector<RequestOutput>& outputs) {
+  const std::scoped_lock lock(mutex_);
+  for (const RequestOutput& output : outputs) {
+    const auto found = owners_.find(output.id);
+    if (found == owners_.end()) continue;  // Its cancel is on the way to the engine.
+    const auto [link, id] = found->second;
+    wire::RequestOutput& message = *link->draft.add_outputs();
+    message = ToWire(output);
+    message.set_id(id);
+    if (output.finished) {
+      link->requests.erase(id);
+      owners_.erase(found);
+    }
+  }
+  for (Link& link : links_) {
+    if (!link.draft.outputs().empty()) SendDraft(link);
+  }
+}
+
+void RouterLinks::SendHeartbeats() {
+  const std::scoped_lock lock(mutex_);
+  for (Link& link : links_) SendDraft(link);
+}
+
+bool RouterLinks::HasRequests() const {
+  const std::scoped_lock lock(mutex_);
+  return !owners_.empty();
+}
+
+void RouterLinks::CloseAll(const absl::Status& status) {
+  const std::scoped_lock lock(mutex_);
+  for (Link& link : links_) Close(link, status);
+}
+
+void RouterLinks::OnMessage(Link& link, const wire::RouterMessage& message) {
+  const std::scoped_lock lock(mutex_);
+  if (link.closing) return;
+  for (const wire::RouterMessage::Submit& submit : message.submits()) {
+    // An error output would be taken for the running request's, so only the stream can carry this one.
+    if (link.requests.contains(submit.id())) {
+      return Close(link, InvalidArgument("request id ", submit.id(), " is already in use on this stream"));
+    }
+    Submit(link, submit);
+  }
+  for (const wire::RouterMessage::Cancel& cancel : message.cancels()) Cancel(link, cancel);
+  if (!link.draft.outputs().empty()) SendDraft(link);
+}
+
+void RouterLinks::Submit(Link& link, const wire::RouterMessage::Submit& submit) {
+  if (self_.role() != wire::ROLE_DECODE) {
+    *link.draft.add_outputs() =
+        ToWire(RequestOutput{.id = RequestId{submit.id()},
+                             .finished = true,
+                             .error = absl::FailedPreconditionError(
+                                 "this is a prefill worker; send requests to a decode worker")});
+    return;
+  }
+  std::optional<PeerId> prefill_peer;
+  if (!submit.prefill_address().empty() && !submit.prefill_incarnation().empty()) {
+    prefill_peer = peers_.Dial(submit.prefill_address(), submit.prefill_incarnation());
+  }
+  const RequestId id{++last_request_};
+  link.requests[submit.id()] = id;
+  owners_[id] = {.link = &link, .id = submit.id()};
+  engine_.Submit(id, FromWire(submit.request()), prefill_peer);
+}
+
+void RouterLinks::Cancel(Link& link, const wire::RouterMessage::Cancel& cancel) {
+  const auto found = link.requests.find(cancel.id());
+  if (found == link.requests.end()) return;  // It has just finished.
+  const RequestId id = found->second;
+  if (cancel.has_choice_index()) return engine_.CancelChoice(id, cancel.choice_index());
+  engine_.Cancel(id);
+  owners_.erase(id);
+  link.requests.erase(found);
+}
+
+void RouterLinks::SendDraft(Link& link) {
+  *link.draft.mutable_load() = read_load_();
+  link.stream->Send(std::exchange(link.draft, wire::WorkerMessage()));
+}
+
+void RouterLinks::Close(Link& link, const absl::Status& status) {
+  link.closing = true;
+  for (const auto& [router_id, id] : link.requests) {
+    engine_.Cancel(id);
+    owners_.erase(id);
+  }
+  link.requests.clear();
+  link.stream->Close(status);
+}
+
+}  // namespace baton
