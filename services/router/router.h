@@ -1,4 +1,10 @@
 // A whole router: its model's text, its workers and its two servers.
+//
+// A request crosses three kinds of thread:
+//   I/O threads (HttpApi, GrpcApi)   check its key, and write its bytes
+//   Generator's pool                 parses, renders and tokenizes it, and formats a plain reply
+//   Fleet's one thread               owns the Dispatcher and every Generation: places it, detokenizes, and
+//                                    formats a stream's chunks
 #pragma once
 
 #include <memory>
