@@ -15,6 +15,10 @@ foreach(schema ${schemas})
     DEPENDS ${schema}
     COMMENT "Generating code for ${schema}"
     VERBATIM)
+  if(schema MATCHES "^grpc/")
+    # gRPC serves these itself, so only their descriptors are worth compiling.
+    list(FILTER outputs EXCLUDE REGEX "\\.grpc\\.pb\\.")
+  endif()
   target_sources(baton_proto PRIVATE ${outputs})
 endforeach()
 

@@ -1,11 +1,13 @@
 #include "services/common/grpc_server.h"
 
+#include <google/protobuf/message.h>
 #include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "grpc/health/v1/health.pb.h"
 #include "services/common/net.h"
 
 namespace baton {
@@ -23,6 +25,8 @@ void InitGrpcOnce() {
     // it.
     grpc_init();
     grpc::EnableDefaultHealthCheckService(true);
+    // Makes the linker keep the descriptor with which reflection describes that service.
+    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
 }
