@@ -149,8 +149,8 @@ class FlagParser {
              const std::vector<std::shared_ptr<Flag>>& flags)
       : flags_(flags), app_(description, program) {
     app_.allow_extras();
-    app_.get_formatter()->column_width(36);
-    app_.get_formatter()->right_column_width(72);
+    app_.get_formatter()->column_width(40);
+    app_.get_formatter()->right_column_width(70);
     app_.set_help_flag("-h,--help", "Print this help")->group("Options");
     app_.set_version_flag("--version", absl::StrCat(program, " ", Version()), "Print the version")
         ->group("Options");

@@ -22,6 +22,7 @@
 #include "absl/log/log_entry.h"
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 
@@ -44,6 +45,9 @@ class ShortLineSink final : public absl::LogSink {
   void Send(const absl::LogEntry& entry) override {
     const absl::LogSeverity severity = entry.log_severity();
     if (severity == absl::LogSeverity::kFatal) return;  // Abseil prints these, with their place and stack.
+    // gRPC notes every connection that a peer closes, which our own lines already say more plainly.
+    if (severity == absl::LogSeverity::kInfo && absl::StrContains(entry.source_filename(), "src/core/ext/"))
+      return;
     const std::string_view mark = severity == absl::LogSeverity::kInfo      ? ""
                                   : severity == absl::LogSeverity::kWarning ? "warning: "
                                                                             : "error: ";
