@@ -1,0 +1,1 @@
+baton_library(baton_service_test_support RPC PUBLIC baton_service_common)

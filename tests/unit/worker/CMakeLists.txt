@@ -1,0 +1,1 @@
+baton_test(worker_test baton_worker baton_service_test_support baton_test_support)
