@@ -1,0 +1,2 @@
+baton_library(baton_cli PUBLIC baton_service_common PRIVATE baton_hub CURL::libcurl)
+baton_program(baton baton_cli)
