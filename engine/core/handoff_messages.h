@@ -44,7 +44,8 @@ struct Release {
 // D to P: stop computing and free the blocks.
 struct Cancel {};
 
-// D to P: renews the lease of every hand-off between the two. Its id is unused.
+// From D while it waits for anything: renews the lease of every hand-off between the two. From P while it
+// owes anything: shows that it lives, though not that it makes progress. Its id is unused.
 struct Heartbeat {};
 
 struct SourceBlock {

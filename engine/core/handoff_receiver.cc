@@ -20,7 +20,8 @@ void HandoffReceiver::RemovePeer(PeerId peer) {
 void HandoffReceiver::Start(RemotePrompt prompt, Instant now) {
   const auto peer = peers_.find(prompt.peer);
   if (peer == peers_.end()) return scheduler_.OnRemoteFailure(prompt.id);
-  if (peer->second.owed++ == 0) peer->second.progressed = peer->second.heartbeat_sent = now;
+  if (peer->second.owed == 0) peer->second = {.heard = now, .progressed = now, .heartbeat_sent = now};
+  ++peer->second.owed;
 
   Handoff& handoff = handoffs_[prompt.id];
   handoff.peer = prompt.peer;
@@ -41,6 +42,8 @@ void HandoffReceiver::Abandon(HandoffId id) {
 }
 
 void HandoffReceiver::Deliver(PeerId peer, HandoffMessage message, Instant now) {
+  if (const auto known = peers_.find(peer); known != peers_.end()) known->second.heard = now;
+  if (std::holds_alternative<handoff::Heartbeat>(message.body)) return;
   const auto found = handoffs_.find(message.id);
   if (found == handoffs_.end() || found->second.peer != peer) return;
   peers_.at(peer).progressed = now;
@@ -99,6 +102,7 @@ void HandoffReceiver::OnPulled(PullId id, const absl::StatusOr<std::string>& pat
   const auto peer = peers_.find(pull.peer);
   if (peer == peers_.end()) return;
   --peer->second.owed;
+  // Not a sign of life, since a frozen peer's pool can still be read.
   peer->second.progressed = now;
   if (!path.ok()) return FailPeer(pull.peer, WithContext(path.status(), "reading its KV failed"));
 
@@ -131,19 +135,27 @@ void HandoffReceiver::OnReleased(HandoffId id, const Handoff& handoff, bool held
 }
 
 void HandoffReceiver::Tick(Instant now) {
-  std::vector<PeerId> stalled;
+  std::vector<std::pair<PeerId, std::string>> failed;
   for (auto& [id, peer] : peers_) {
     if (peer.owed == 0) continue;
-    if (SecondsBetween(peer.progressed, now) > options_.progress_timeout_seconds) {
-      stalled.push_back(id);
+    if (SecondsBetween(peer.heard, now) > options_.peer_timeout_seconds) {
+      failed.emplace_back(id, absl::StrCat("it was silent for ", options_.peer_timeout_seconds,
+                                           " seconds; see --peer-timeout-seconds"));
+    } else if (SecondsBetween(peer.progressed, now) > options_.progress_timeout_seconds) {
+      failed.emplace_back(
+          id, absl::StrCat("no hand-off made progress for ", options_.progress_timeout_seconds, " seconds"));
     } else if (SecondsBetween(peer.heartbeat_sent, now) >= options_.heartbeat_seconds) {
       peer.heartbeat_sent = now;
       effects_.messages.push_back({id, {.body = handoff::Heartbeat{}}});
     }
   }
-  for (const PeerId peer : stalled) {
-    FailPeer(peer, absl::DeadlineExceededError(absl::StrCat("no hand-off made progress for ",
-                                                            options_.progress_timeout_seconds, " seconds")));
+  for (const auto& [peer, reason] : failed) FailPeer(peer, absl::DeadlineExceededError(reason));
+}
+
+void HandoffReceiver::Excuse(Instant::duration pause, Instant now) {
+  for (auto& [id, peer] : peers_) {
+    peer.heard = std::min(peer.heard + pause, now);
+    peer.progressed = std::min(peer.progressed + pause, now);
   }
 }
 

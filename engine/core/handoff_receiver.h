@@ -21,7 +21,9 @@ class HandoffReceiver {
   struct Options {
     int vocab_size = 0;
     double heartbeat_seconds = 0;
-    // A peer that owes something and delivers nothing for this long has failed.
+    // A peer that owes something has failed if it is silent for the first of these, or sends only heartbeats
+    // for the second.
+    double peer_timeout_seconds = 0;
     double progress_timeout_seconds = 0;
   };
 
@@ -36,12 +38,15 @@ class HandoffReceiver {
   void Abandon(HandoffId id);
   void Deliver(PeerId peer, HandoffMessage message, Instant now);
   void OnPulled(PullId id, const absl::StatusOr<std::string>& path, Instant now);
-  // Sends heartbeats and enforces the deadline.
+  // Sends heartbeats and enforces the deadlines.
   void Tick(Instant now);
+  // Does not count this worker's own `pause`, which has just ended, against any peer.
+  void Excuse(Instant::duration pause, Instant now);
 
  private:
   struct Peer {
     int owed = 0;  // Hand-offs and pulls.
+    Instant heard;
     Instant progressed;
     Instant heartbeat_sent;
   };

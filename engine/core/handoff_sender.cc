@@ -10,11 +10,17 @@ namespace baton {
 
 void HandoffSender::RemovePeer(PeerId peer) {
   for (const Key& key : HandoffsOf(peer)) Drop(key);
-  last_heard_.erase(peer);
+  peers_.erase(peer);
 }
 
 void HandoffSender::Deliver(PeerId peer, HandoffMessage message, Instant now) {
-  last_heard_[peer] = now;
+  if (std::holds_alternative<handoff::Start>(message.body))
+    peers_.try_emplace(peer, Peer{.heartbeat_sent = now});
+  if (const auto known = peers_.find(peer); known != peers_.end()) {
+    known->second.heard = now;
+    if (std::holds_alternative<handoff::Heartbeat>(message.body)) known->second.waiting = true;
+  }
+
   const Key key = {peer, message.id};
   if (auto* start = std::get_if<handoff::Start>(&message.body)) {
     OnStart(key, std::move(start->request), now);
@@ -76,13 +82,25 @@ void HandoffSender::OnRelease(Key key, handoff::Release message) {
 }
 
 void HandoffSender::Tick(Instant now) {
-  for (const auto& [peer, heard] : last_heard_) {
-    if (SecondsBetween(heard, now) <= options_.lease_seconds) continue;
-    for (const Key& key : HandoffsOf(peer)) {
-      Drop(key);
-      const absl::Status expired = absl::DeadlineExceededError("the lease ran out; see --kv-lease-seconds");
-      effects_.messages.push_back({peer, {key.second, handoff::Failed{expired}}});
+  for (auto& [id, peer] : peers_) {
+    if (SecondsBetween(peer.heard, now) > options_.lease_seconds) ExpireLeases(id);
+    if (SecondsBetween(peer.heartbeat_sent, now) < options_.heartbeat_seconds) continue;
+    if (std::exchange(peer.waiting, false) || HasHandoffs(id)) {
+      peer.heartbeat_sent = now;
+      effects_.messages.push_back({id, {.body = handoff::Heartbeat{}}});
     }
+  }
+}
+
+void HandoffSender::Excuse(Instant::duration pause, Instant now) {
+  for (auto& [id, peer] : peers_) peer.heard = std::min(peer.heard + pause, now);
+}
+
+void HandoffSender::ExpireLeases(PeerId peer) {
+  for (const Key& key : HandoffsOf(peer)) {
+    Drop(key);
+    const absl::Status expired = absl::DeadlineExceededError("the lease ran out; see --kv-lease-seconds");
+    effects_.messages.push_back({peer, {key.second, handoff::Failed{expired}}});
   }
 }
 
@@ -92,6 +110,11 @@ bool HandoffSender::Drop(Key key) {
   keys_.erase(node.mapped().request);
   scheduler_.Cancel(node.mapped().request);
   return true;
+}
+
+bool HandoffSender::HasHandoffs(PeerId peer) const {
+  const auto first = handoffs_.lower_bound({peer, HandoffId{}});
+  return first != handoffs_.end() && first->first.first == peer;
 }
 
 std::vector<HandoffSender::Key> HandoffSender::HandoffsOf(PeerId peer) const {

@@ -20,6 +20,7 @@ class HandoffSender {
   struct Options {
     RequestLimits limits;
     double lease_seconds = 0;  // Renewed by every message from the peer.
+    double heartbeat_seconds = 0;
   };
 
   HandoffSender(KvLayout layout, Options options, Scheduler* scheduler, Effects* effects)
@@ -29,11 +30,20 @@ class HandoffSender {
   void Deliver(PeerId peer, HandoffMessage message, Instant now);
   void OnProgress(PrefillProgress progress);
   void OnServed(PeerId peer, PullId pull) { serving_.erase({peer, pull}); }
-  // Ends leases that have run out.
+  // Ends leases that have run out, and sends heartbeats.
   void Tick(Instant now);
+  // Does not count this worker's own `pause`, which has just ended, against any peer.
+  void Excuse(Instant::duration pause, Instant now);
 
  private:
   using Key = std::pair<PeerId, HandoffId>;
+
+  struct Peer {
+    Instant heard;
+    Instant heartbeat_sent;
+    // Its heartbeat is unanswered. It may be waiting for a read of a hand-off that is forgotten here.
+    bool waiting = false;
+  };
 
   struct Handoff {
     RequestId request{};
@@ -46,6 +56,8 @@ class HandoffSender {
   void OnRelease(Key key, handoff::Release message);
   // Returns whether the hand-off was known.
   bool Drop(Key key);
+  void ExpireLeases(PeerId peer);
+  bool HasHandoffs(PeerId peer) const;
   std::vector<Key> HandoffsOf(PeerId peer) const;
 
   KvLayout layout_;
@@ -53,7 +65,7 @@ class HandoffSender {
   Scheduler& scheduler_;
   Effects& effects_;
 
-  std::map<PeerId, Instant> last_heard_;
+  std::map<PeerId, Peer> peers_;  // Those that have sent a prompt.
   std::map<Key, Handoff> handoffs_;
   std::map<RequestId, Key> keys_;
   std::map<std::pair<PeerId, PullId>, std::shared_ptr<BlockList>> serving_;

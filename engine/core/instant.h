@@ -11,4 +11,8 @@ inline double SecondsBetween(Instant earlier, Instant later) {
   return std::chrono::duration<double>(later - earlier).count();
 }
 
+inline Instant::duration FromSeconds(double seconds) {
+  return std::chrono::duration_cast<Instant::duration>(std::chrono::duration<double>(seconds));
+}
+
 }  // namespace baton

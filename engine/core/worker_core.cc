@@ -10,8 +10,15 @@
 namespace baton {
 namespace {
 
-constexpr double kHeartbeatsPerLease = 4;
+constexpr double kLongestHeartbeatSeconds = 0.5;
+constexpr double kHeartbeatsPerTimeout = 4;
+constexpr double kTicksPerHeartbeat = 2;
 constexpr double kLeasesPerProgressTimeout = 4;
+
+double HeartbeatSeconds(const WorkerCore::Options& options) {
+  const double timeout = std::min(options.lease_seconds, options.peer_timeout_seconds);
+  return std::min(kLongestHeartbeatSeconds, timeout / kHeartbeatsPerTimeout);
+}
 
 bool IsForReceiver(const HandoffMessage& message) {
   const auto& body = message.body;
@@ -23,14 +30,15 @@ bool IsForReceiver(const HandoffMessage& message) {
 
 WorkerCore::WorkerCore(const KvLayout& layout, const Options& options)
     : limits_{options.vocab_size, options.scheduler.limits.max_positions},
-      tick_seconds_(std::min(0.5, options.lease_seconds / kHeartbeatsPerLease)),
+      tick_seconds_(HeartbeatSeconds(options) / kTicksPerHeartbeat),
       scheduler_(layout, options.scheduler),
       receiver_(layout,
                 {.vocab_size = options.vocab_size,
-                 .heartbeat_seconds = options.lease_seconds / kHeartbeatsPerLease,
+                 .heartbeat_seconds = HeartbeatSeconds(options),
+                 .peer_timeout_seconds = options.peer_timeout_seconds,
                  .progress_timeout_seconds = options.lease_seconds * kLeasesPerProgressTimeout},
                 &scheduler_, &effects_),
-      sender_(layout, {limits_, options.lease_seconds}, &scheduler_, &effects_) {}
+      sender_(layout, {limits_, options.lease_seconds, HeartbeatSeconds(options)}, &scheduler_, &effects_) {}
 
 void WorkerCore::Submit(RequestId id, Request request, std::optional<PeerId> prefill_peer, Instant now) {
   absl::Status status = ValidateRequest(request, limits_);
@@ -55,7 +63,10 @@ void WorkerCore::RemovePeer(PeerId peer) {
 
 void WorkerCore::Deliver(PeerId peer, HandoffMessage message, Instant now) {
   if (!HasPeer(peer)) return;
-  if (IsForReceiver(message)) {
+  if (std::holds_alternative<handoff::Heartbeat>(message.body)) {
+    receiver_.Deliver(peer, message, now);
+    sender_.Deliver(peer, std::move(message), now);
+  } else if (IsForReceiver(message)) {
     receiver_.Deliver(peer, std::move(message), now);
   } else {
     sender_.Deliver(peer, std::move(message), now);
@@ -67,8 +78,7 @@ void WorkerCore::OnPulled(PullId pull, const absl::StatusOr<std::string>& path, 
 }
 
 Effects WorkerCore::Advance(Instant now) {
-  receiver_.Tick(now);
-  sender_.Tick(now);
+  Tick(now);
   for (const auto& [peer, status] : effects_.failed_peers) RemovePeer(peer);
 
   for (bool again = true; again;) {
@@ -77,6 +87,17 @@ Effects WorkerCore::Advance(Instant now) {
     if (step) effects_.steps.push_back(std::move(*step));
   }
   return std::exchange(effects_, {});
+}
+
+void WorkerCore::Tick(Instant now) {
+  const Instant::duration pause = now - last_tick_.value_or(now) - FromSeconds(tick_seconds_);
+  last_tick_ = now;
+  if (pause > Instant::duration::zero()) {
+    receiver_.Excuse(pause, now);
+    sender_.Excuse(pause, now);
+  }
+  receiver_.Tick(now);
+  sender_.Tick(now);
 }
 
 bool WorkerCore::Forward(Scheduler::News news, Instant now) {

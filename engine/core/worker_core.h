@@ -21,6 +21,7 @@ class WorkerCore {
     Scheduler::Options scheduler;
     int vocab_size = 0;
     double lease_seconds = 30;
+    double peer_timeout_seconds = 3;
   };
 
   WorkerCore(const KvLayout& layout, const Options& options);
@@ -37,6 +38,7 @@ class WorkerCore {
   void OnStepDone(StepResult result) { scheduler_.Commit(std::move(result)); }
 
   // What follows from the events so far. Call it after each batch of them, and at least every tick_seconds().
+  // A longer gap means that this worker was paused, and is not held against its peers.
   Effects Advance(Instant now);
 
   double tick_seconds() const { return tick_seconds_; }
@@ -44,11 +46,13 @@ class WorkerCore {
   WorkerStats Stats() const { return scheduler_.Stats(); }
 
  private:
+  void Tick(Instant now);
   // Hands the scheduler's news on, and returns whether that may have given it new work.
   bool Forward(Scheduler::News news, Instant now);
 
   RequestLimits limits_;
   double tick_seconds_;
+  std::optional<Instant> last_tick_;
   Effects effects_;
   Scheduler scheduler_;  // Owns the pools, so it comes before the holders of leases.
   HandoffReceiver receiver_;

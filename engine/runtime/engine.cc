@@ -26,7 +26,8 @@ WorkerCore::Options CoreOptions(const EngineOptions& options, const LoadedModel&
                         .cache = {.prefix_caching = options.enable_prefix_caching,
                                   .hash_prompt_length = !loaded.backend->Info().decode_matches_prefill}},
           .vocab_size = loaded.vocab_size,
-          .lease_seconds = options.kv_lease_seconds};
+          .lease_seconds = options.kv_lease_seconds,
+          .peer_timeout_seconds = options.peer_timeout_seconds};
 }
 
 EngineInfo InfoOf(const EngineOptions& options, const LoadedModel& loaded) {

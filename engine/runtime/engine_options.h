@@ -32,6 +32,7 @@ struct EngineOptions {
 
   std::string kv_transport = "ucx";
   double kv_lease_seconds = 30;
+  double peer_timeout_seconds = 3;
   // The address that the transport may listen on. A loopback address keeps it off the network.
   std::string host = "127.0.0.1";
 };

@@ -80,6 +80,10 @@ void AddKvFlags(FlagSet& flags, WorkerOptions& options) {
   flags.Add("--kv-transport", &engine.kv_transport, "What carries KV between workers").OneOf({"ucx"});
   flags.Add("--kv-lease-seconds", &engine.kv_lease_seconds, "How long blocks are held for a silent peer")
       .Range(0.1, 86400);
+  flags
+      .Add("--peer-timeout-seconds", &engine.peer_timeout_seconds,
+           "How long a silent prefill worker is waited for")
+      .Range(1, 86400);
 }
 
 void AddServiceFlags(FlagSet& flags, WorkerOptions& options) {

@@ -79,7 +79,7 @@ class Cluster:
         self.model = str(model)
         self.services = []
         self._bin_dir, self._folder, self._env = bin_dir, folder, env
-        common = ["--metrics-port=0", "--kv-cache-tokens=8192", *workers]
+        common = ["--metrics-port=0", "--kv-cache-tokens=8192", "--peer-timeout-seconds=60", *workers]
         try:
             self.prefill = [self._start("prefill", *common, *flags) for flags in prefill]
             self.decode = [self._start("decode", *common, *flags) for flags in decode]

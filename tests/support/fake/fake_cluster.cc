@@ -1,7 +1,6 @@
 #include "tests/support/fake/fake_cluster.h"
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
 #include <iterator>
 #include <utility>
@@ -75,9 +74,12 @@ void FakeCluster::Reconnect() {
 }
 
 void FakeCluster::PassTime(double seconds) {
-  now_ += std::chrono::duration_cast<Instant::duration>(std::chrono::duration<double>(seconds));
-  Settle(decode_);
-  Settle(prefill_);
+  const Instant end = now_ + FromSeconds(seconds);
+  do {
+    now_ = std::min(end, now_ + FromSeconds(decode_.core.tick_seconds()));
+    Settle(decode_);
+    Settle(prefill_);
+  } while (now_ < end);
 }
 
 bool FakeCluster::Step() {

@@ -62,6 +62,7 @@ class FakeCluster {
   void CancelChoice(RequestId id, int choice);
   // Breaks the stream between the workers, and opens another.
   void Reconnect();
+  // Workers that are not frozen tick meanwhile, but nothing else happens.
   void PassTime(double seconds);
 
   // Lets one thing happen; false if nothing can.

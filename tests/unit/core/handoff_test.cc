@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "tests/unit/core/cluster_testing.h"
@@ -15,6 +16,14 @@ constexpr uint64_t kStateBytes = 8;
 
 void RunUntil(FakeCluster& cluster, const std::function<bool()>& holds) {
   while (!holds()) ASSERT_TRUE(cluster.Step());
+}
+
+void Wait(FakeCluster& cluster, int seconds) {
+  for (int half = 0; half < 2 * seconds; ++half) {
+    cluster.RunUntilIdle();
+    cluster.PassTime(0.5);
+  }
+  cluster.RunUntilIdle();
 }
 
 TEST(Handoff, TheDecodeWorkerComputesNoPromptTokenAndPullsOnlyWhatItNeeds) {
@@ -113,19 +122,57 @@ TEST(Handoff, HeartbeatsRenewTheLeaseButNotTheProgressDeadline) {
   const StepPlan stuck = cluster.prefill().steps.front();
   cluster.prefill().steps.clear();
 
-  const auto wait = [&](int seconds) {
-    for (int second = 0; second < seconds; ++second) {
-      cluster.RunUntilIdle();
-      cluster.PassTime(1);
-    }
-  };
-  wait(100);
+  Wait(cluster, 100);
   EXPECT_EQ(cluster.prefill().core.Stats().running_sequences, 1);
-  wait(30);
+  Wait(cluster, 30);
   ExpectRightAnswer(cluster.reply(id), request);
 
   cluster.prefill().steps.push_back(stuck);
   cluster.RunUntilIdle();
+  ExpectClean(cluster);
+}
+
+TEST(Handoff, AFrozenPrefillWorkerIsGivenUpAfterThePeerTimeout) {
+  FakeCluster cluster({});
+  const Request request = MakeRequest(45, 5);
+  const RequestId id = cluster.Submit(request, true);
+  RunUntil(cluster, [&] { return !cluster.decode().pulls.empty(); });
+  cluster.prefill().frozen = true;
+  Wait(cluster, 3);
+  EXPECT_EQ(cluster.decode().core.Stats().failed_handoffs, 0);
+  Wait(cluster, 1);
+  ExpectRightAnswer(cluster.reply(id), request);
+  EXPECT_EQ(cluster.decode().core.Stats().blocks_in_use, 0);
+}
+
+TEST(Handoff, WorkersThatWerePausedDoNotBlameEachOther) {
+  FakeCluster cluster({});
+  const Request request = MakeRequest(45, 5);
+  const RequestId id = cluster.Submit(request, true);
+  RunUntil(cluster, [&] { return !cluster.decode().pulls.empty(); });
+  cluster.decode().frozen = cluster.prefill().frozen = true;
+  cluster.PassTime(1000);
+  cluster.decode().frozen = cluster.prefill().frozen = false;
+  cluster.PassTime(1);
+  cluster.RunUntilIdle();
+  ExpectRightAnswer(cluster.reply(id), request);
+  EXPECT_EQ(cluster.decode().core.Stats().failed_handoffs, 0);
+}
+
+TEST(Handoff, ASlowReadOfACancelledPromptDoesNotLookLikeSilence) {
+  FakeCluster cluster({});
+  const RequestId id = cluster.Submit(MakeRequest(45, 5), true);
+  RunUntil(cluster, [&] { return !cluster.decode().pulls.empty(); });
+  const std::vector<Effects::Transfer> slow = std::exchange(cluster.decode().pulls, {});
+  cluster.Cancel(id);
+  Wait(cluster, 10);
+  EXPECT_TRUE(cluster.decode().core.HasPeer(slow.front().peer));
+
+  // Once nothing is owed, the heartbeats stop.
+  cluster.decode().pulls = slow;
+  Wait(cluster, 1);
+  cluster.PassTime(10);
+  EXPECT_FALSE(cluster.Step());
   ExpectClean(cluster);
 }
 
