@@ -210,6 +210,8 @@ class FlagParser {
   // Spells each flag as it was declared, turns "--no-x" into "--x=false", and gives a value its own argument.
   absl::StatusOr<List> Normalise(std::span<const std::string> arguments) const {
     List result;
+    bool awaits_positional =
+        std::ranges::any_of(flags_, [](const auto& flag) { return IsPositional(flag->name_); });
     for (auto next = arguments.begin(); next != arguments.end();) {
       if (*next == "--") {
         result.insert(result.end(), next, arguments.end());
@@ -224,6 +226,7 @@ class FlagParser {
       const Flag* negated = name.starts_with("--no-") && !has_value ? Find("--" + name.substr(5)) : nullptr;
 
       if (flag == nullptr) {
+        awaits_positional &= !IsPositional(argument);
         result.push_back(negated && Holds<bool>(negated->target_) ? negated->name_ + "=false" : argument);
       } else if (!flag->target_) {
         return InvalidArgument(name, " is not supported: ", flag->help_);
@@ -234,7 +237,11 @@ class FlagParser {
       } else if (next == arguments.end() || (!IsPositional(*next) && Find(*next) != nullptr)) {
         return InvalidArgument(name, " needs a value");
       } else {
-        result.insert(result.end(), {name, *next++});
+        // As in vLLM, a list goes on to the next flag; but it never swallows a positional argument.
+        do {
+          result.insert(result.end(), {name, *next++});
+        } while (Holds<List>(flag->target_) && !awaits_positional && next != arguments.end() &&
+                 IsPositional(*next));
       }
     }
     return result;

@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "engine/hub/hub.h"
+#include "engine/model/model.h"
 #include "services/common/grpc_server.h"
 #include "services/common/http_server.h"
 #include "services/common/metrics.h"
@@ -46,11 +47,23 @@ absl::StatusOr<std::vector<WorkerAddress>> ParseWorkers(const std::vector<std::s
   return workers;
 }
 
-DispatcherOptions MakeDispatcherOptions(const RouterOptions& options, const std::filesystem::path& folder) {
+absl::StatusOr<ModelMetadata> ReadMetadata(const RouterOptions& options,
+                                           const std::filesystem::path& folder) {
+  std::error_code error;
+  ModelMetadata metadata = {.router_has_folder = std::filesystem::is_directory(options.model, error)};
+  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, LoadModelConfig(folder));
+  ABSL_ASSIGN_OR_RETURN(metadata.fingerprint, ModelFingerprint(folder, config, /*checkpoint=*/nullptr));
+  metadata.fingerprint.erase("weights");
+  return metadata;
+}
+
+DispatcherOptions MakeDispatcherOptions(const RouterOptions& options, const std::filesystem::path& folder,
+                                        ModelMetadata metadata) {
   DispatcherOptions result{.model_names = {options.model},
                            .max_local_prompt_tokens = options.max_local_prompt_tokens,
                            .max_queued_requests = options.max_queued_requests,
-                           .worker_timeout = absl::Seconds(options.worker_timeout_seconds)};
+                           .worker_timeout = absl::Seconds(options.worker_timeout_seconds),
+                           .model_metadata = std::move(metadata)};
   std::error_code error;
   const std::filesystem::path full_path = std::filesystem::canonical(folder, error);
   if (!error) result.model_names.push_back(full_path.string());
@@ -146,12 +159,14 @@ absl::StatusOr<std::unique_ptr<Router>> Router::Start(const RouterOptions& optio
   ABSL_ASSIGN_OR_RETURN(std::vector<WorkerAddress> workers, ParseWorkers(options.workers));
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
                         FetchModel(options.model, options.revision, ModelFiles::kMetadata));
+  ABSL_ASSIGN_OR_RETURN(ModelMetadata metadata, ReadMetadata(options, folder));
   ABSL_ASSIGN_OR_RETURN(
       ServedModel model,
       ServedModel::Load(folder, options.model, options.served_model_names, options.chat_template));
   WarnOfMissingParts(model);
   auto router = std::make_unique<RouterImpl>(options, std::move(model),
-                                             MakeDispatcherOptions(options, folder), std::move(workers));
+                                             MakeDispatcherOptions(options, folder, std::move(metadata)),
+                                             std::move(workers));
   ABSL_RETURN_IF_ERROR(router->Listen());
   return router;
 }

@@ -159,6 +159,13 @@ def test_workers_of_another_model_are_ignored(start_router, cluster, default_mod
     assert f"it serves {cluster.model} but this router serves {other}" in router.log.read_text()
 
 
+def test_a_copy_of_the_model_without_its_weights_is_the_same_model(start_router, default_model, tmp_path):
+    copy = shutil.copytree(default_model, tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
+    router = start_router("--model", copy, "--served-model-name", "first", "second")
+    assert [model["id"] for model in router.get("/v1/models").json()["data"]] == ["first", "second"]
+    assert router.complete(SHORT).status_code == 200
+
+
 def test_the_excess_gets_a_429_and_the_rest_the_same_answer(start_router):
     router = start_router("--max-queued-requests", 2)
     bodies = [SHORT | {"prompt": [99] * 200, "cache_salt": f"overload-{index}"} for index in range(12)]

@@ -28,7 +28,7 @@ absl::Status NoDecodeWorkerError() {
 }
 
 Dispatcher::Dispatcher(DispatcherOptions options)
-    : options_(std::move(options)), workers_(options_.model_names) {}
+    : options_(std::move(options)), workers_(options_.model_names, options_.model_metadata) {}
 
 void Dispatcher::AddWorker(WorkerId id, std::string address, WorkerIdentity identity, absl::Time now) {
   workers_.Add(id, std::move(address), std::move(identity), now);

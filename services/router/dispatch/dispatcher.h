@@ -31,6 +31,7 @@ struct DispatcherOptions {
   // Bounded, so that a request that kills its worker cannot kill them all.
   int max_migrations = 3;
   absl::Duration worker_timeout = absl::Seconds(4);
+  ModelMetadata model_metadata;
 };
 
 // Where a request runs, by address.

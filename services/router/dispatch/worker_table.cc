@@ -46,7 +46,8 @@ std::string_view Name(WorkerState state) {
   return "ignored";
 }
 
-WorkerTable::WorkerTable(std::vector<std::string> model_names) : model_names_(std::move(model_names)) {
+WorkerTable::WorkerTable(std::vector<std::string> model_names, ModelMetadata metadata)
+    : model_names_(std::move(model_names)), metadata_(std::move(metadata)) {
   CHECK(!model_names_.empty());
 }
 
@@ -66,8 +67,17 @@ const Worker& WorkerTable::Add(WorkerId id, std::string address, WorkerIdentity 
   return entry->second;
 }
 
+bool WorkerTable::ServesOurModel(const WorkerIdentity& identity) const {
+  if (std::ranges::count(model_names_, CanonicalModelName(identity.model), CanonicalModelName) > 0)
+    return true;
+  // No name on the hub starts like a path.
+  const bool has_folder = metadata_.router_has_folder || identity.model.find_first_of("/.~") == 0;
+  return has_folder && !metadata_.fingerprint.empty() &&
+         std::ranges::includes(identity.fingerprint, metadata_.fingerprint);
+}
+
 std::optional<std::string> WorkerTable::ReasonToIgnore(const WorkerIdentity& identity) const {
-  if (std::ranges::count(model_names_, CanonicalModelName(identity.model), CanonicalModelName) == 0) {
+  if (!ServesOurModel(identity)) {
     return absl::StrCat("it serves ", identity.model, " but this router serves ", model_names_.front(),
                         "; give both the same --model");
   }

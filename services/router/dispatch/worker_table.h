@@ -78,10 +78,17 @@ struct Worker {
   uint64_t last_picked = 0;
 };
 
+// A folder's path means nothing on another host. So where the router or a worker was given one, they serve
+// the same model if these fields of the worker's fingerprint are the router's. Empty if only names may match.
+struct ModelMetadata {
+  bool router_has_folder = false;
+  std::map<std::string, std::string> fingerprint;
+};
+
 class WorkerTable {
  public:
-  // A worker is used if its --model is one of `model_names`.
-  explicit WorkerTable(std::vector<std::string> model_names);
+  // A worker is used if its --model is one of `model_names`, or if `metadata` matches.
+  explicit WorkerTable(std::vector<std::string> model_names, ModelMetadata metadata = {});
 
   // Takes the place of any lost worker at the same address.
   const Worker& Add(WorkerId id, std::string address, WorkerIdentity identity, absl::Time now);
@@ -105,11 +112,13 @@ class WorkerTable {
   const std::map<WorkerId, Worker>& all() const { return workers_; }
 
  private:
+  bool ServesOurModel(const WorkerIdentity& identity) const;
   std::optional<std::string> ReasonToIgnore(const WorkerIdentity& identity) const;
   template <typename Eligible>
   const Worker* Pick(WorkerRole role, const Worker* like, Eligible eligible);
 
   std::vector<std::string> model_names_;
+  ModelMetadata metadata_;
   std::map<WorkerId, Worker> workers_;  // Ordered, so that a simulation replays exactly.
   uint64_t picks_ = 0;
 };
