@@ -181,7 +181,7 @@ class Fetcher {
 
 absl::StatusOr<std::filesystem::path> FetchModel(std::string_view name_or_folder, std::string_view revision,
                                                  ModelFiles files) {
-  const std::filesystem::path local = hub::ExpandHome(name_or_folder);
+  std::filesystem::path local = hub::ExpandHome(name_or_folder);
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(local, error);
   if (std::filesystem::is_directory(status)) return local;

@@ -68,8 +68,9 @@ struct Frame {
 template <typename Stage, typename... Arguments>
 absl::Status ReadStage(Stage& stage, JsonView json, const Arguments&... arguments) {
   absl::StatusOr<Stage> result = Stage::FromJson(json, arguments...);
-  if (result.ok()) stage = *std::move(result);
-  return WithContext(result.status(), json.name());
+  if (!result.ok()) return WithContext(result.status(), json.name());
+  stage = *std::move(result);
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -37,8 +37,9 @@ void AddSpecialTokens(const Value& config, std::vector<Entry>& tokens) {
 
 absl::Status AddTemplateFile(std::string name, const fs::path& path, Templates& templates) {
   absl::StatusOr<std::string> text = ReadTextFile(path);
-  if (text.ok()) templates.push_back({std::move(name), path.string(), *std::move(text)});
-  return absl::IsNotFound(text.status()) ? absl::OkStatus() : text.status();
+  if (!text.ok()) return absl::IsNotFound(text.status()) ? absl::OkStatus() : text.status();
+  templates.push_back({std::move(name), path.string(), *std::move(text)});
+  return absl::OkStatus();
 }
 
 // A config's chat_template is one template, or a list of named ones.
