@@ -26,10 +26,11 @@
 namespace baton::cli {
 namespace {
 
-// Also takes what OpenAI's clients call the base URL, and a bare host and port.
+// Also takes what OpenAI's clients call the base URL, and a bare host and port. Empty if there is no host.
 std::string NormaliseUrl(std::string_view url) {
   url = absl::StripAsciiWhitespace(url);
-  while (url.ends_with('/')) url.remove_suffix(1);
+  while (url.ends_with('/') && !url.ends_with("://")) url.remove_suffix(1);
+  if (url.empty() || url.ends_with("://")) return "";
   absl::ConsumeSuffix(&url, "/v1");
   return absl::StrCat(absl::StrContains(url, "://") ? "" : "http://", url);
 }
@@ -38,7 +39,10 @@ std::string NormaliseUrl(std::string_view url) {
 Endpoint ParseWithEndpoint(FlagSet& flags, int argc, const char* const* argv) {
   RouterOptions router;
   std::string url = absl::StrCat("http://", router.host, ":", router.port);
-  flags.Add("--url", &url, "The router's HTTP address");
+  flags.Add("--url", &url, "The router's HTTP address").Check([](std::string_view text) {
+    if (!NormaliseUrl(text).empty()) return absl::OkStatus();
+    return InvalidArgument("must be a router's HTTP address, such as http://127.0.0.1:8000");
+  });
   flags.Add("--api-key", &router.api_key, "The router's key; or set BATON_API_KEY");
   flags.ParseOrExit(argc, argv);
   return {.url = NormaliseUrl(url), .api_key = ResolveApiKey(router)};

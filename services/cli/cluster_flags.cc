@@ -40,6 +40,7 @@ ClusterFlags::ClusterFlags(FlagSet& flags, ClusterOptions& options) : options_(o
 
 std::vector<std::string> ClusterFlags::WorkerArguments() const {
   return WithGiven({"--model=" + options_.model, "--host=127.0.0.1", "--port=0", "--metrics-port=0",
+                    absl::StrCat("--peer-timeout-seconds=", options_.worker.engine.peer_timeout_seconds),
                     absl::StrCat("--colocated-workers=", options_.prefill_workers + options_.decode_workers)},
                    worker_flags_);
 }

@@ -18,10 +18,10 @@ struct ClusterOptions {
   int prefill_workers = 1;
   int decode_workers = 1;
   std::string ready_file;
-  // Local services share cores, so a silent worker is more likely starved than gone. The router learns of
-  // one that dies from its connection, at once.
+  // Local services share cores, so a silent worker is more likely starved than gone. One that dies shows
+  // at once, through its connections.
   RouterOptions router{.worker_timeout_seconds = 60};
-  WorkerOptions worker;
+  WorkerOptions worker{.engine = {.peer_timeout_seconds = 30}};
 };
 
 class ClusterFlags {

@@ -170,21 +170,22 @@ absl::Status LocalCluster::CheckServices() {
   return absl::AbortedError("no decode worker is left");
 }
 
+// Each role stops before the one that it depends on.
 void LocalCluster::Stop() {
   const ClusterOptions& options = flags_.options();
-  StopAll([](Role role) { return role == Role::kRouter; },
+  StopAll(Role::kRouter,
           absl::Seconds(options.router.drain_delay_seconds + options.router.drain_timeout_seconds));
-  StopAll([](Role role) { return role != Role::kRouter; },
-          absl::Seconds(options.worker.drain_timeout_seconds));
+  StopAll(Role::kDecode, absl::Seconds(options.worker.drain_timeout_seconds));
+  StopAll(Role::kPrefill, absl::Seconds(options.worker.drain_timeout_seconds));
 }
 
-void LocalCluster::StopAll(const std::function<bool(Role)>& chosen, absl::Duration drain_time) {
+void LocalCluster::StopAll(Role role, absl::Duration drain_time) {
   for (const Service& service : services_) {
-    if (chosen(service.role)) service.process->AskToStop();
+    if (service.role == role) service.process->AskToStop();
   }
   const absl::Time deadline = absl::Now() + drain_time + kExitGrace;
   for (const Service& service : services_) {
-    if (!chosen(service.role)) continue;
+    if (service.role != role) continue;
     while (!service.process->HasEnded() && absl::Now() < deadline) absl::SleepFor(kPollInterval);
     if (!service.process->HasEnded()) LOG(WARNING) << service.log.label << " did not stop, and is killed";
     service.process->Kill();

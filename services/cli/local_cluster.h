@@ -59,7 +59,7 @@ class LocalCluster {
   absl::Status AwaitAttached(size_t workers);
   absl::StatusOr<ServicePorts> AwaitReady(const Service& service);
   absl::Status Await(const std::function<bool()>& condition);
-  void StopAll(const std::function<bool(Role)>& chosen, absl::Duration drain_time);
+  void StopAll(Role role, absl::Duration drain_time);
 
   const ClusterFlags& flags_;
   LogRelay log_;
