@@ -60,10 +60,12 @@ configure() {
   ensure_environment env environment.yml
   disable_ucx_memory_hooks
   local cuda werror nvcc preset=cpu compiler=$env/bin/x86_64-conda-linux-gnu
+  [[ $sanitizer == off ]] || : "${BATON_CUDA:=0}"
   cuda=$(on_or_off BATON_CUDA "${BATON_CUDA:-$(cuda_by_default)}")
   werror=$(on_or_off BATON_WERROR "$(cache_value BATON_WERROR | grep . || echo OFF)")
   local options=(-DBATON_WERROR="$werror" -DCMAKE_C_COMPILER="$compiler-gcc" -DCMAKE_CXX_COMPILER="$compiler-g++"
     -DCMAKE_LINKER_TYPE=MOLD -DCMAKE_CXX_COMPILER_LAUNCHER="$env/bin/ccache")
+  [[ $sanitizer == off ]] || options+=(-DBATON_SANITIZE="$sanitizer")
   if [[ $cuda == ON ]]; then
     preset=cuda
     if ! nvcc=$(find_host_nvcc); then

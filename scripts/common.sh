@@ -4,7 +4,10 @@
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 env=$root/.dev/env
 tools=$root/.dev/tools
-build_dir=$(realpath -m -- "${BATON_BUILD_DIR:-$root/build}")
+sanitizer=${BATON_SANITIZE:-off}
+build_dir=$root/build
+[[ $sanitizer == off ]] || build_dir+=-$sanitizer
+build_dir=$(realpath -m -- "${BATON_BUILD_DIR:-$build_dir}")
 # Outside the checkout, so that every checkout shares it.
 cache_dir=${XDG_CACHE_HOME:-${HOME:-$root/.dev}/.cache}/baton
 
