@@ -12,11 +12,11 @@ include(cmake/targets.cmake)
 
 foreach(folder
     base kernels kernels/cpu kernels/cuda kv_transfer
-    engine/core engine/backend engine/backend/cpu engine/backend/cuda engine/hub engine/model
+    engine/core engine/api engine/backend engine/backend/cpu engine/backend/cuda engine/hub engine/model
     engine/text engine/text/jinja engine/runtime
     proto services/common services/worker services/router services/prefill_worker services/decode_worker
     services/cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt AND (BATON_CUDA OR NOT folder MATCHES "/cuda$"))
+  if(BATON_CUDA OR NOT folder MATCHES "/cuda$")
     add_subdirectory(${folder})
   endif()
 endforeach()

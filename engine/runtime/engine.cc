@@ -1,4 +1,4 @@
-#include "engine/runtime/engine.h"
+#include "engine/api/engine.h"
 
 #include <chrono>
 #include <condition_variable>

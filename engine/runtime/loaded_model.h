@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "engine/api/engine_options.h"
 #include "engine/backend/backend.h"
 #include "engine/model/model.h"
 #include "engine/runtime/device.h"
-#include "engine/runtime/engine_options.h"
 #include "engine/runtime/memory_plan.h"
 
 namespace baton {

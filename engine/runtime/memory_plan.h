@@ -5,9 +5,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "engine/api/engine_options.h"
 #include "engine/backend/backend.h"
 #include "engine/core/kv_layout.h"
-#include "engine/runtime/engine_options.h"
 
 namespace baton {
 

@@ -57,6 +57,10 @@ void AddRoutingFlags(FlagSet& flags, RouterOptions& options) {
            "How many requests may wait for their first token; more get a 429")
       .AtLeast(1);
   flags
+      .Add("--max-migrations", &options.max_migrations,
+           "How many failures of its decode worker a request survives; the next ends it with a 503")
+      .AtLeast(0);
+  flags
       .Add("--worker-timeout-seconds", &options.worker_timeout_seconds,
            "How long a worker may be silent before its requests move to another")
       .AtLeast(2);

@@ -25,6 +25,7 @@ struct RouterOptions {
   std::string disaggregation = "auto";
   int max_local_prompt_tokens = 32;
   int max_queued_requests = 1024;
+  int max_migrations = 3;
   double worker_timeout_seconds = 4;
   double drain_delay_seconds = 0;
   double drain_timeout_seconds = 30;

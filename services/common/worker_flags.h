@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/runtime/engine_options.h"
+#include "engine/api/engine_options.h"
 #include "services/common/flags.h"
 
 namespace baton {

@@ -1,4 +1,4 @@
-#include "engine/runtime/engine.h"
+#include "engine/api/engine.h"
 #include "services/worker/worker.h"
 
 int main(int argc, char** argv) {

@@ -14,8 +14,8 @@
 
 #include "absl/status/status.h"
 #include "base/ids.h"
+#include "engine/api/engine.h"
 #include "engine/core/handoff_messages.h"
-#include "engine/runtime/engine.h"
 #include "services/common/stream.h"
 #include "services/common/wire.h"
 

@@ -7,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "engine/runtime/engine.h"
-#include "engine/runtime/engine_options.h"
+#include "engine/api/engine.h"
+#include "engine/api/engine_options.h"
 #include "services/common/worker_flags.h"
 
 namespace baton {
@@ -32,6 +32,9 @@ class Worker {
 
   // Blocks until the worker is serving.
   virtual absl::Status Load(const EngineFactory& create_engine) = 0;
+
+  // An error while a step has run for longer than --step-timeout-seconds.
+  virtual absl::Status Liveness() const = 0;
 
   // Tells routers to send no more, waits for running requests and hand-offs, and ends every stream. False if
   // some were still running at the timeout.

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "engine/runtime/engine.h"
+#include "engine/api/engine.h"
 
 namespace baton {
 

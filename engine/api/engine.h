@@ -12,10 +12,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/ids.h"
+#include "engine/api/engine_options.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/request.h"
 #include "engine/core/worker_stats.h"
-#include "engine/runtime/engine_options.h"
 
 namespace baton {
 

@@ -1,0 +1,1 @@
+baton_library(baton_engine_api PUBLIC baton_core)
