@@ -132,7 +132,7 @@ absl::StatusOr<GenerationPlan> PlanGeneration(const GenerationRequest& request, 
                   [&](TokenId token) { return std::ranges::count(model.defaults.eos_token_ids, token) > 0; });
   }
   for (const Prompt& prompt : request.prompts) {
-    const absl::Status status = AddPrompt(prompt, request, model, limits, plan);
+    absl::Status status = AddPrompt(prompt, request, model, limits, plan);
     if (status.ok()) continue;
     if (request.prompts.size() == 1) return status;
     return WithContext(status, absl::StrCat("prompt[", plan.requests.size(), "]"));
