@@ -62,6 +62,7 @@ DispatcherOptions MakeDispatcherOptions(const RouterOptions& options, const std:
   DispatcherOptions result{.model_names = {options.model},
                            .max_local_prompt_tokens = options.max_local_prompt_tokens,
                            .max_queued_requests = options.max_queued_requests,
+                           .max_migrations = options.max_migrations,
                            .worker_timeout = absl::Seconds(options.worker_timeout_seconds),
                            .model_metadata = std::move(metadata)};
   std::error_code error;

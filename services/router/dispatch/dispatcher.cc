@@ -47,6 +47,7 @@ void Dispatcher::RemoveWorker(WorkerId id, std::string_view reason, absl::Time n
   const Worker* worker = workers_.Find(id);
   if (worker == nullptr || worker->state == WorkerState::kLost) return;
   const bool was_used = worker->state != WorkerState::kIgnored;
+  const bool was_draining = worker->state == WorkerState::kDraining;
   workers_.MarkLost(id, std::string(reason), now);
   if (!was_used) return;
 
@@ -63,7 +64,7 @@ void Dispatcher::RemoveWorker(WorkerId id, std::string_view reason, absl::Time n
   }
   std::ranges::sort(orphans);  // Oldest first, and the same in every run.
   const std::string cause = absl::StrCat("decode worker ", worker->address, " was lost (", reason, ")");
-  for (const RequestId orphan : orphans) Migrate(orphan, cause);
+  for (const RequestId orphan : orphans) Migrate(orphan, cause, was_draining);
 }
 
 void Dispatcher::Tick(absl::Time now) {
@@ -176,8 +177,10 @@ void Dispatcher::OnOutput(WorkerId worker, RequestOutput output) {
     ReleaseWork(flight);
     Forget(id);
   } else if (absl::IsUnavailable(error)) {
-    Migrate(id, absl::StrCat("decode worker ", workers_.Find(worker)->address, " gave the request up (",
-                             error.message(), ")"));
+    const Worker& source = *workers_.Find(worker);
+    Migrate(id,
+            absl::StrCat("decode worker ", source.address, " gave the request up (", error.message(), ")"),
+            source.state == WorkerState::kDraining);
   } else if (worker_finished) {
     ReleaseWork(flight);
     Fail(id, error.ok() ? absl::InternalError("the worker ended the request before its choices") : error);
@@ -205,12 +208,12 @@ bool Dispatcher::DropChoice(Flight& flight, int choice_index) {
   return true;
 }
 
-void Dispatcher::Migrate(RequestId id, std::string_view reason) {
+void Dispatcher::Migrate(RequestId id, std::string_view reason, bool was_draining) {
   Flight& flight = flights_.at(id);
   ReleaseWork(flight);
-  if (std::ssize(flight.tried) > options_.max_migrations) {
+  if (!was_draining && ++flight.suspect_moves > options_.max_migrations) {
     Fail(id, absl::UnavailableError(absl::StrCat(reason, ", and the request has already moved ",
-                                                 options_.max_migrations, " times")));
+                                                 options_.max_migrations, " times (--max-migrations)")));
   } else if (Place(id, flight)) {
     ++migrations_;
   } else {

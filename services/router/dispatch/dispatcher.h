@@ -28,7 +28,8 @@ struct DispatcherOptions {
   // Under kAuto, a prompt this short stalls a decode worker for less time than a hand-off takes.
   int max_local_prompt_tokens = 32;
   int max_queued_requests = 1024;
-  // Bounded, so that a request that kills its worker cannot kill them all.
+  // Bounded, so that a request that kills its worker cannot kill them all. New tokens do not renew the bound,
+  // since such a request may make some on every worker. Leaving a draining worker does not count.
   int max_migrations = 3;
   absl::Duration worker_timeout = absl::Seconds(4);
   ModelMetadata model_metadata;
@@ -107,6 +108,7 @@ class Dispatcher {
     std::vector<WorkerId> tried;           // The last has the request now.
     std::optional<WorkerId> prefill;       // Until it has computed the prompt.
     std::optional<Placement> unannounced;  // Until the decode worker's first output.
+    int suspect_moves = 0;                 // Those that count against `max_migrations`.
     bool waiting = true;
   };
 
@@ -115,7 +117,7 @@ class Dispatcher {
   void OnOutput(WorkerId worker, RequestOutput output);
   void RecordChoices(Flight& flight, std::vector<ChoiceOutput>& choices);
   bool DropChoice(Flight& flight, int choice_index);
-  void Migrate(RequestId id, std::string_view reason);
+  void Migrate(RequestId id, std::string_view reason, bool was_draining);
   void Fail(RequestId id, absl::Status error);
   void ReleasePrefillWork(Flight& flight);
   void ReleaseWork(Flight& flight);

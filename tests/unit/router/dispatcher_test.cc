@@ -187,6 +187,18 @@ TEST_F(DispatcherTest, StopsMovingARequestThatKeepsLosingWorkers) {
   EXPECT_TRUE(absl::IsUnavailable(effects.deliveries.at(0).output.error));
 }
 
+TEST_F(DispatcherTest, DoesNotHoldARollingRestartAgainstARequest) {
+  Restart({.max_migrations = 1});
+  for (uint64_t worker = 1; worker <= 6; ++worker) AddDecode(worker);
+  Submit(MakeRequest(4));
+  for (uint64_t worker = 1; worker <= 3; ++worker) {
+    Report(worker, {.draining = true});
+    EXPECT_EQ(Lose(worker).submits.size(), 1);
+  }
+  EXPECT_EQ(Lose(4).submits.size(), 1);
+  EXPECT_THAT(Lose(5).deliveries.at(0).output.error, FailsWith("--max-migrations"));
+}
+
 TEST_F(DispatcherTest, RetriesElsewhereOnlyWhatAWorkerFoundUnavailable) {
   AddDecode(1);
   AddDecode(2);
