@@ -39,6 +39,9 @@ constexpr absl::Duration kQuietPeriod = absl::Milliseconds(200);
 constexpr absl::Duration kDrainPoll = absl::Milliseconds(10);
 // For the last messages to reach their readers.
 constexpr absl::Duration kCloseGrace = absl::Seconds(2);
+// How long a stuck worker tells probes and routers so before it exits. Counted in ticks, because a step also
+// looks old for a moment after the whole process has been paused.
+constexpr int kStuckTicksBeforeExit = 12;
 
 std::string NewIncarnation() {
   std::random_device random;
@@ -177,7 +180,7 @@ class WorkerService final : public Worker, private wire::Worker::CallbackService
   }
 
   // Each of these three is stricter than the one before.
-  absl::Status Liveness() const {
+  absl::Status Liveness() const override {
     if (phase_ == Phase::kLoading || engine_->StepAge() <= absl::Seconds(options_.step_timeout_seconds)) {
       return absl::OkStatus();
     }
@@ -280,6 +283,15 @@ void ExitUnlessOk(const absl::Status& status) {
   if (!status.ok()) ExitWithError(status);
 }
 
+// A step cannot be interrupted, so only the end of the process gives a stuck worker's device back.
+void ServeUntilStopSignal(const Worker& worker) {
+  for (int stuck_ticks = 0; !WaitForStopSignal(kTick);) {
+    const absl::Status liveness = worker.Liveness();
+    stuck_ticks = liveness.ok() ? 0 : stuck_ticks + 1;
+    if (stuck_ticks > kStuckTicksBeforeExit) ExitWithError(liveness);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Listen(WorkerRole role, const WorkerOptions& options) {
@@ -307,9 +319,10 @@ int RunWorker(WorkerRole role, const EngineFactory& create_engine, int argc, con
   ExitUnlessOk(
       WriteReadyFile(options.ready_file, {{"port", worker.port()}, {"metrics_port", worker.metrics_port()}}));
 
-  WaitForStopSignal();
+  ServeUntilStopSignal(worker);
   LOG(INFO) << "draining";
   if (worker.Drain()) return 0;
+  ExitUnlessOk(worker.Liveness());
   LOG(WARNING) << "requests were still running after " << options.drain_timeout_seconds
                << " s (--drain-timeout-seconds); routers will resume them on another worker, if there is one";
   std::_Exit(0);  // The engine's destructor would wait for a step that may never end.
