@@ -10,18 +10,6 @@
 namespace baton {
 namespace {
 
-StepLimits LimitsOf(const FakeCluster::Options& options) {
-  return {.max_rows = options.max_step_tokens,
-          .max_spans = options.max_sequences,
-          .max_samples = kMaxChoices,
-          .max_edits = 2 * FakeModel::kVocabSize,
-          .max_positions = options.max_model_len};
-}
-
-KvLayout LayoutOf(const FakeCluster::Options& options) {
-  return FakeModel::Layout(options.kv_tokens, options.max_sequences);
-}
-
 template <typename Queue>
 auto Take(Queue& queue, size_t index = 0) {
   auto item = std::move(queue[index]);
@@ -31,18 +19,7 @@ auto Take(Queue& queue, size_t index = 0) {
 
 }  // namespace
 
-FakeCluster::Worker::Worker(const Options& options)
-    : core(LayoutOf(options), {.scheduler = {.limits = LimitsOf(options),
-                                             .max_steps_in_flight = options.max_steps_in_flight,
-                                             .cache = {options.prefix_caching, options.generated_differs}},
-                               .vocab_size = FakeModel::kVocabSize,
-                               .lease_seconds = kLeaseSeconds}),
-      model(LayoutOf(options), LimitsOf(options), options.generated_differs) {}
-
-FakeCluster::FakeCluster(const Options& options)
-    : decode_(options), prefill_(options), random_(options.seed) {
-  Reconnect();
-}
+FakeCluster::FakeCluster(const Options& options) : decode_(options), prefill_(options) { Reconnect(); }
 
 RequestId FakeCluster::Submit(Request request, bool split) {
   const RequestId id{replies_.size()};

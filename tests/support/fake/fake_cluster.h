@@ -1,5 +1,5 @@
-// A decode worker and a prefill worker: the production WorkerCore of each, over a fake model, network and
-// clock. Steps, messages and reads finish in an order that a seed chooses.
+// A decode worker and a prefill worker that a test moves by hand, one event at a time, to reach one exact
+// situation. Steps, messages and reads finish in a shuffled order. For whole clusters, see tests/sim.
 #pragma once
 
 #include <deque>
@@ -8,31 +8,17 @@
 #include <random>
 #include <vector>
 
-#include "engine/core/worker_core.h"
-#include "tests/support/fake/fake_model.h"
+#include "tests/support/fake/fake_worker.h"
 
 namespace baton {
 
 class FakeCluster {
  public:
-  struct Options {
-    int kv_tokens = 512;
-    int max_model_len = 256;
-    int max_sequences = 8;
-    int max_step_tokens = 16;
-    int max_steps_in_flight = 2;
-    bool prefix_caching = true;
-    bool generated_differs = false;
-    uint64_t seed = 0;
-  };
+  using Options = FakeWorker::Options;
 
-  static constexpr double kLeaseSeconds = 30;
+  struct Worker : FakeWorker {
+    using FakeWorker::FakeWorker;
 
-  struct Worker {
-    explicit Worker(const Options& options);
-
-    WorkerCore core;
-    FakeModel model;
     bool frozen = false;  // Nothing happens to a frozen worker, though its pool can still be read.
     std::deque<StepPlan> steps;
     std::deque<HandoffMessage> inbox;

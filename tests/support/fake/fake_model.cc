@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <functional>
+#include <random>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -20,7 +20,8 @@ constexpr size_t kCellBytes = sizeof(uint64_t);
 using Edits = std::array<LogitEdit, FakeModel::kVocabSize>;
 
 // Computes one position over a store of cells, and returns what stands for its logits.
-uint64_t Compute(TokenId token, int position, bool marked, const std::function<uint64_t&(int, int)>& cell) {
+template <typename CellAt>
+uint64_t Compute(TokenId token, int position, bool marked, const CellAt& cell) {
   uint64_t& state = cell(FakeModel::kState, 0);
   state = RandomBits(position % kStateInterval == 0 ? 0 : state, token);
   cell(FakeModel::kFull, position) = RandomBits(state, 2 * position + (marked ? 1 : 0));
@@ -62,6 +63,16 @@ class PlainSequence {
 };
 
 }  // namespace
+
+Request MakeRequest(int prompt_tokens, int max_tokens, int family, int choices) {
+  Request request = {.sampling = {.seed = 7, .max_tokens = max_tokens, .logprobs = 0}};
+  std::mt19937 random(family);
+  for (int i = 0; i < prompt_tokens; ++i) {
+    request.prompt.push_back(static_cast<TokenId>(random() % FakeModel::kVocabSize));
+  }
+  for (int index = 0; index < choices; ++index) request.choices.push_back({index});
+  return request;
+}
 
 KvLayout FakeModel::Layout(int tokens, int max_sequences) {
   using Kind = CacheGroup::Kind;

@@ -13,6 +13,9 @@
 
 namespace baton {
 
+// Prompts of one `family` are prefixes of one another.
+Request MakeRequest(int prompt_tokens, int max_tokens, int family = 0, int choices = 1);
+
 class FakeModel {
  public:
   static constexpr int kVocabSize = 50;

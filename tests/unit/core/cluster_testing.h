@@ -1,4 +1,4 @@
-// Requests for the fake model, and what must hold of a cluster that has served them.
+// What must hold of a cluster that has served requests for the fake model.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -6,17 +6,6 @@
 #include "tests/support/fake/fake_cluster.h"
 
 namespace baton {
-
-// Prompts of one `family` are prefixes of one another.
-inline Request MakeRequest(int prompt_tokens, int max_tokens, int family = 0, int choices = 1) {
-  Request request = {.sampling = {.seed = 7, .max_tokens = max_tokens, .logprobs = 0}};
-  std::mt19937 random(family);
-  for (int i = 0; i < prompt_tokens; ++i) {
-    request.prompt.push_back(static_cast<TokenId>(random() % FakeModel::kVocabSize));
-  }
-  for (int index = 0; index < choices; ++index) request.choices.push_back({index});
-  return request;
-}
 
 inline void ExpectRightAnswer(const FakeCluster::Reply& reply, const Request& request,
                               bool generated_differs = false) {

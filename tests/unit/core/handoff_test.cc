@@ -99,7 +99,7 @@ TEST(Handoff, KvThatWasReadAfterTheLeaseRanOutIsDiscarded) {
   const RequestId id = cluster.Submit(request, true);
   cluster.decode().frozen = true;
   cluster.RunUntilIdle();
-  cluster.PassTime(FakeCluster::kLeaseSeconds + 1);
+  cluster.PassTime(FakeCluster::Options().lease_seconds + 1);
   EXPECT_EQ(cluster.prefill().core.Stats().blocks_in_use, 0);
 
   // The prefill worker reuses the blocks, and its notice of the expiry is slower than the release.

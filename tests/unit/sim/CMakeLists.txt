@@ -1,0 +1,1 @@
+baton_test(sim_test baton_sim)
