@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -58,12 +59,18 @@ void Convert(DType type, const std::byte* source, int64_t count, Bf16* target) {
 
 void ConvertInParallel(DType type, const std::byte* source, int64_t count, Bf16* target, int threads) {
   const int64_t share = std::max(kMinValuesPerThread, CeilDiv<int64_t>(count, std::max(threads, 1)));
+  const auto convert_share = [=](int64_t first) {
+    Convert(type, source + first * SizeOf(type), std::min(share, count - first), target + first);
+  };
   std::vector<std::jthread> others;
   for (int64_t first = share; first < count; first += share) {
-    others.emplace_back(Convert, type, source + first * SizeOf(type), std::min(share, count - first),
-                        target + first);
+    try {
+      others.emplace_back(convert_share, first);
+    } catch (const std::system_error&) {
+      convert_share(first);  // The process may start no more threads.
+    }
   }
-  Convert(type, source, std::min(share, count), target);
+  convert_share(0);
 }
 
 }  // namespace
