@@ -31,13 +31,11 @@ std::string DescribeDifferences(const WorkerIdentity& first, const WorkerIdentit
 }
 
 // Such workers never meet, so neither of them could say what is wrong.
-void LogMismatches(const Worker& worker, const WorkerTable& workers) {
-  for (const auto& [id, other] : workers.all()) {
-    if (id >= worker.id || !other.InUse() || other.identity.role == worker.identity.role) continue;
-    if (other.identity.fingerprint == worker.identity.fingerprint) continue;
-    LOG(WARNING) << "workers " << worker.address << " and " << other.address
-                 << " will not be paired: " << DescribeDifferences(worker.identity, other.identity);
-  }
+void LogMismatch(const Worker& worker, const Worker& other) {
+  if (!worker.InUse() || !other.InUse() || other.identity.role == worker.identity.role) return;
+  if (other.identity.fingerprint == worker.identity.fingerprint) return;
+  LOG(WARNING) << "workers " << worker.address << " and " << other.address
+               << " will not be paired: " << DescribeDifferences(worker.identity, other.identity);
 }
 
 void LogState(const Worker& worker) {
@@ -191,7 +189,11 @@ void Fleet::LogWorkerChanges() {
     const auto [logged, is_new] = logged_states_.try_emplace(id, worker.state);
     if (!is_new && std::exchange(logged->second, worker.state) == worker.state) continue;
     LogState(worker);
-    if (is_new && worker.InUse()) LogMismatches(worker, workers);
+    if (!is_new) continue;
+    // Ids are given out when dialling, so they do not tell which of two workers attached first.
+    for (const auto& [other_id, other] : workers.all()) {
+      if (logged_states_.contains(other_id)) LogMismatch(worker, other);
+    }
   }
 }
 
