@@ -5,9 +5,13 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
+
+# Making a client costs more than most requests do. It keeps no connection, since its servers come and go.
+HTTP = httpx.Client(timeout=120, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0))
 
 
 def wait_for(condition, what="a condition", seconds=120):
@@ -22,7 +26,7 @@ class Scrape:
     """One reading of /metrics. Call it with a name and labels for the sum of the samples that match."""
 
     def __init__(self, url):
-        families = text_string_to_metric_families(httpx.get(f"{url}/metrics").raise_for_status().text)
+        families = text_string_to_metric_families(HTTP.get(f"{url}/metrics").raise_for_status().text)
         self.samples = [sample for family in families for sample in family.samples]
 
     def __call__(self, name, **labels):
@@ -37,23 +41,43 @@ class Service:
     def __init__(self, command, stem, env=None):
         self.log = stem.with_suffix(".log")
         self._ready_file = stem.with_suffix(".json")
-        command = [*map(str, command), "--port=0", f"--ready-file={self._ready_file}"]
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
+        self._command = [*map(str, command), "--port=0", f"--ready-file={self._ready_file}"]
+        self._env = {**os.environ, **(env or {})}
+        self._spawn()
+
+    def _spawn(self, *flags):
+        self._ready_file.unlink(missing_ok=True)
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen([*self._command, *flags], stdout=log, stderr=log, env=self._env)
+
+    def restart(self):
+        """Starts it again, once it has ended, on the ports that it had."""
+        assert self.process.poll() is not None
+        self._spawn(*(f"--{name.replace('_', '-')}={port}" for name, port in self.ports.items() if name != "pid"))
+        return self.wait_ready()
 
     def wait_ready(self):
         wait_for(lambda: self._ready_file.exists() or self.process.poll() is not None, self.log.stem)
         assert self.process.poll() is None, self.log.read_text()
         self.ports = json.loads(self._ready_file.read_text())
-        self.address = f"127.0.0.1:{self.ports['port']}"
-        self.url = f"http://127.0.0.1:{self.ports.get('metrics_port', self.ports['port'])}"
+        host = next((flag.removeprefix("--host=") for flag in self._command if flag.startswith("--host=")), "127.0.0.1")
+        self.address = f"{host}:{self.ports['port']}"
+        self.url = f"http://{host}:{self.ports.get('metrics_port', self.ports['port'])}"
         return self
 
     def metrics(self):
         return Scrape(self.url)
 
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def resident_bytes(self):
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
     def freeze(self):
+        """Returns once every thread has stopped."""
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
@@ -96,10 +120,20 @@ class Cluster:
                 service.kill()
             raise
 
+    def _command(self, role, flags):
+        return [self._bin_dir / f"baton-{role}", "--model", self.model, *flags]
+
     def _start(self, role, *flags):
-        command = [self._bin_dir / f"baton-{role}", "--model", self.model, *flags]
+        command = self._command(role, flags)
         self.services.append(Service(command, self._folder / f"{role}{len(self.services)}", self._env))
         return self.services[-1]
+
+    def status_of(self, worker):
+        """The worker's entry in the router's /status."""
+        return next(w for w in HTTP.get(f"{self.url}/status").json()["workers"] if w["address"] == worker.address)
+
+    def wait_state(self, worker, state):
+        wait_for(lambda: self.status_of(worker)["state"] == state, f"{worker.log.stem} to be {state}")
 
     def wait_idle(self):
         """Waits until no living worker holds a block or a sequence, and the router's gauges agree."""

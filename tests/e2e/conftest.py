@@ -1,10 +1,20 @@
 """Fixtures that start real processes."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.cluster import Cluster
+pytest.register_assert_rewrite("tests.e2e.traffic")
+
+from tests.e2e.cluster import Cluster  # noqa: E402
+from tests.e2e.traffic import TINY_CONFIG, TINY_FLAGS  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--chaos-seed", type=int, default=1, help="chooses the chaos run's faults")
+    parser.addoption("--chaos-requests", type=int, default=120, help="the least that the chaos run sends")
+    parser.addoption("--chaos-faults", type=int, default=6, help="the least that the chaos run injects")
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +39,22 @@ def device(request):
     if request.param == "cuda" and not Path("/dev/nvidiactl").exists():
         pytest.skip("there is no GPU")
     return request.param
+
+
+@pytest.fixture(scope="module")
+def start_tiny(start_cluster, device, tmp_path_factory):
+    """Like start_cluster, for a tiny model with made-up weights and no tokenizer, in pools of a few requests."""
+    model = tmp_path_factory.mktemp("tiny")
+    (model / "config.json").write_text(json.dumps(TINY_CONFIG))
+
+    def start(*flags, **options):
+        return start_cluster(model, workers=[*TINY_FLAGS, f"--device={device}", *flags], **options)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def calm(start_tiny):
+    """The tiny model on one unsplit worker with no cache, to which nothing happens."""
+    with start_tiny("--no-enable-prefix-caching", prefill=[]) as cluster:
+        yield cluster
