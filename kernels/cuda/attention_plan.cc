@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <queue>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -93,8 +94,8 @@ class DecodePlanner {
     // A counting sort by queue: each start begins as its queue's end, and walks back.
     for (const auto& [queue, task] : assigned_) ++plan.queue_starts[queue];
     std::partial_sum(plan.queue_starts.begin(), plan.queue_starts.end(), plan.queue_starts.begin());
-    for (auto entry = assigned_.rbegin(); entry != assigned_.rend(); ++entry) {
-      plan.tasks[--plan.queue_starts[entry->first]] = entry->second;
+    for (const auto& [queue, task] : std::views::reverse(assigned_)) {
+      plan.tasks[--plan.queue_starts[queue]] = task;
     }
     return plan;
   }
