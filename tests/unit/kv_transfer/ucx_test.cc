@@ -158,3 +158,7 @@ TEST(UcxTransport, NamesWhatKeepsItFromStarting) {
 
 }  // namespace
 }  // namespace baton
+
+// AddressSanitizer's own handlers would fail HandlesNoSignal.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __asan_default_options() { return "handle_segv=0:handle_sigbus=0:handle_sigfpe=0"; }
