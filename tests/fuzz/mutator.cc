@@ -66,7 +66,7 @@ const std::vector<std::string>& EdgeValues() {
 }  // namespace
 
 Mutator::Mutator(std::span<const std::string> seeds, uint64_t random_seed)
-    : random_(random_seed), corpus_(seeds.begin(), seeds.end()) {
+    : random_(random_seed), seeds_(seeds.begin(), seeds.end()), corpus_(seeds_) {
   for (std::vector<std::string>& pieces : pieces_) pieces.emplace_back();  // To delete one.
   for (const std::string& seed : seeds) {
     for (const Piece piece : FindPieces(seed))
@@ -75,7 +75,8 @@ Mutator::Mutator(std::span<const std::string> seeds, uint64_t random_seed)
 }
 
 std::string Mutator::Next() {
-  std::string text = Pick(corpus_);
+  // Most kept inputs are refused ones, which would soon crowd out the valid seeds.
+  std::string text = Pick(Below(2) == 0 ? seeds_ : corpus_);
   do {
     if (Below(5) == 0) {
       EditBytes(text);

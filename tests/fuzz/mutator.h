@@ -30,6 +30,7 @@ class Mutator {
   void EditPieces(std::string& text);
 
   std::mt19937_64 random_;
+  std::vector<std::string> seeds_;
   std::vector<std::string> corpus_;
   std::array<std::vector<std::string>, 4> pieces_;  // Of the seeds, by kind.
 };
