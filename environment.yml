@@ -18,7 +18,7 @@ dependencies:
   - libhwy=1.4
   - prometheus-cpp=1.3
   - libboost-headers=1.91
-  - libcurl=8
+  - libcurl=8.20  # Later builds link ICU, whose data would be a third of the bundle.
   - nlohmann_json=3.12
   - pcre2=10.47
   - libutf8proc=2.11
