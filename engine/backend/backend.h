@@ -167,7 +167,7 @@ class Backend {
   // perhaps on another thread and during the next Launch. After an error the back end is unusable.
   virtual absl::StatusOr<StepResult> Wait() = 0;
 
-  // The last step's raw logits, [logit row][vocab_size], for comparing with a reference. No step is in flight.
+  // The last step's raw logits, [logit row][vocab_size], to compare with a reference. No step is in flight.
   virtual absl::StatusOr<std::vector<float>> ReadLogits() = 0;
 };
 
