@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -26,12 +27,15 @@ void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr int kShortRunInputs = 2000;
 // In a long run, an input that takes this long is a hang, and one that is merely slow is not built on.
 constexpr int kHangSeconds = 120;
 constexpr std::chrono::milliseconds kSlowInput(50);
+
+// A run is as thorough on a busy machine as on an idle one.
+std::chrono::duration<double> ProcessorTime() {
+  return std::chrono::duration<double>(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+}
 
 int NumberFromEnvironment(const char* name) {
   const char* text = std::getenv(name);
@@ -78,17 +82,17 @@ TEST_P(FuzzTest, KeepsItsPromisesOnMutatedSeeds) {
 
   const std::chrono::seconds duration(NumberFromEnvironment("BATON_FUZZ_SECONDS"));
   const bool is_long = duration.count() > 0;
-  const Clock::time_point end = Clock::now() + duration;
+  const auto end = ProcessorTime() + duration;
   Mutator mutator(seeds, NumberFromEnvironment("BATON_FUZZ_SEED"));
   Evidence evidence(target.name);
   int64_t inputs = 0, accepted = 0;
-  for (; is_long ? Clock::now() < end : inputs < kShortRunInputs; ++inputs) {
+  for (; is_long ? ProcessorTime() < end : inputs < kShortRunInputs; ++inputs) {
     const std::string input = mutator.Next();
     evidence.Record(input);
     if (is_long) alarm(kHangSeconds);
-    const Clock::time_point start = Clock::now();
+    const auto start = ProcessorTime();
     const bool is_new = CoversMore([&] { accepted += target.run(input) ? 1 : 0; });
-    if (is_long && is_new && Clock::now() - start < kSlowInput) mutator.Keep(input);
+    if (is_long && is_new && ProcessorTime() - start < kSlowInput) mutator.Keep(input);
   }
   alarm(0);
   std::cout << inputs << " inputs, " << accepted << " accepted, " << CoveredEdges() << " edges\n";
