@@ -15,7 +15,7 @@ namespace {
 
 // A queue may exceed the mean by this much, since that costs less than splitting off a sequence's last
 // pieces.
-constexpr int kSlackPercent = 6;
+constexpr int kSlackPercent = 2;
 
 // The tiles from `first_tile` on that a group has yet to be given.
 struct Work {

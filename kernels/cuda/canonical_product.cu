@@ -1,5 +1,6 @@
 #include "kernels/cuda/canonical_product.h"
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/product_output.cuh"
 #include "kernels/cuda/tensor_core.cuh"
 
 namespace baton::cuda {
@@ -10,20 +11,6 @@ constexpr int kWarps = 4;
 constexpr int kRowsPerWarp = 16;
 constexpr int kOutputsPerBlock = 8;
 constexpr int kInputsPerStep = 16;
-
-__device__ void StorePair(const ProductParams& params, int row, int output, float first, float second) {
-  if (row >= params.rows) return;
-  if (params.bias != nullptr) {
-    first += ToFloat(params.bias[output]);
-    second += ToFloat(params.bias[output + 1]);
-  }
-  const int64_t pair = (int64_t{row} * params.outputs + output) / 2;
-  if (params.out_is_fp32) {
-    static_cast<float2*>(params.out)[pair] = {first, second};
-  } else {
-    static_cast<uint32_t*>(params.out)[pair] = PackBf16(first, second);
-  }
-}
 
 __global__ void CanonicalProduct(ProductParams params) {
   WaitForEarlierKernels();
@@ -47,8 +34,9 @@ __global__ void CanonicalProduct(ProductParams params) {
     MultiplyAdd(sums, in, load_pair(params.weight, weight_row, input),
                 load_pair(params.weight, weight_row, input + 8));
   }
-  StorePair(params, row, first_output + lane % 4 * 2, sums[0], sums[1]);
-  StorePair(params, row + 8, first_output + lane % 4 * 2, sums[2], sums[3]);
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    StoreProduct(params, row + i / 2 * 8, first_output + lane % 4 * 2 + i % 2, sums[i]);
 }
 
 }  // namespace

@@ -1,16 +1,14 @@
-// A thread block works through one queue of tasks for one KV head. Each of its warps scores the whole tile
-// and sums a quarter of the columns: memory sets the pace, and repeating the scores spares the warps any
-// exchange.
+// A thread block works through one queue of tasks for one KV head. A second kernel merges what was split.
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_tiles.cuh"
 
 namespace baton::cuda {
 namespace {
 
-constexpr int kMergeBlocks = 64;
+constexpr int kMergeBlocks = 128;
 constexpr int kMergeThreads = 128;
 constexpr int kMergeColumns = 4;  // For each thread.
-constexpr int kMergeBatch = 8;    // Partials that are loaded before any is used.
+constexpr int kMergeBatch = 16;   // Partials that are loaded before any is used.
 
 template <int kHeadDim>
 using DecodeStream = TileStream<kHeadDim, kDecodeGroupQueries>;
@@ -38,6 +36,142 @@ struct Partial {
   }
 };
 
+// A thread block's softmax over the tiles of one piece. Its warps divide a tile's keys to score them,
+// exchange the weights, and divide the columns to sum the values. A lane has a share of two queries, which
+// are called its slots.
+template <int kHeadDim>
+class PieceSoftmax {
+  using Rows = SharedRows<kHeadDim>;
+  static constexpr int kKeysPerWarp = kTileTokens / kAttentionWarps;
+  // [half of the warp's keys][slot, key], as a tensor core leaves them.
+  using Scores = float[2][4];
+
+ public:
+  static constexpr int kSlots = 2;
+  static constexpr int kColumnTiles = kHeadDim / 8 / kAttentionWarps;
+  using Columns = Partial<2 * kColumnTiles>;
+
+  __device__ PieceSoftmax(const AttentionParams& params, const QueryGroup& group)
+      : params_(params),
+        positions_{group.PositionOf(QueryOf(0), params.heads.heads_per_kv()),
+                   group.PositionOf(QueryOf(1), params.heads.heads_per_kv())} {}
+
+  static __device__ int QueryOf(int slot) { return slot * 8 + Lane() / 4; }
+  // The first of the lane's two columns in column tile `n`.
+  static __device__ int ColumnOf(int n) { return (Warp() * kColumnTiles + n) * 8 + Lane() % 4 * 2; }
+
+  // Every thread of the block must call this, with a barrier between calls.
+  __device__ void Add(const TileView& tile) {
+    __shared__ uint4 weights[kAttentionWarps][kWarpSize];
+    Scores scores = {};
+    Score(tile, scores);
+    RaiseLargest(scores);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      float& score = scores[i / 4][i % 4];
+      score = Exp2(fmaf(score, ScoreScale(params_), -largest_[i % 4 / 2]));
+    }
+    weights[Warp()][Lane()] = {PackBf16(scores[0][0], scores[0][1]), PackBf16(scores[0][2], scores[0][3]),
+                               PackBf16(scores[1][0], scores[1][1]), PackBf16(scores[1][2], scores[1][3])};
+    __syncthreads();
+#pragma unroll
+    for (int warp = 0; warp < kAttentionWarps; warp += 2) {
+      AddValues(tile, warp * kKeysPerWarp, weights[warp][Lane()], weights[warp + 1][Lane()]);
+    }
+  }
+
+  // Returns the slot's result, and starts its next piece.
+  __device__ Columns Take(int slot) {
+    Columns columns{largest_[slot], weight_[2 * slot]};
+    largest_[slot] = kNoScore;
+    weight_[2 * slot] = 0;
+#pragma unroll
+    for (int i = 0; i < 2 * kColumnTiles; ++i) {
+      columns.sums[i] = sum(slot, i);
+      sum(slot, i) = 0;
+    }
+    return columns;
+  }
+
+ private:
+  static __device__ int Warp() { return threadIdx.x / kWarpSize; }
+
+  __device__ float& sum(int slot, int i) { return sums_[i / 2][2 * slot + i % 2]; }
+
+  __device__ void Score(const TileView& tile, Scores& scores) const {
+    const uint32_t query_offset = Rows::Offset(Lane() % 16, Lane() / 16);
+    const uint32_t key_offset =
+        Rows::Offset(Warp() * kKeysPerWarp + Lane() % 8 + Lane() / 16 * 8, Lane() / 8 % 2);
+#pragma unroll
+    for (int chunk = 0; chunk < Rows::kChunks; chunk += 2) {
+      uint32_t queries[4];
+      uint32_t keys[4];
+      LoadMatrices(queries, tile.queries + Rows::Move(query_offset, 0, chunk));
+      LoadMatrices(keys, tile.keys + Rows::Move(key_offset, 0, chunk));
+      MultiplyAdd(scores[0], queries, keys[0], keys[1]);
+      MultiplyAdd(scores[1], queries, keys[2], keys[3]);
+    }
+    const int first_key = tile.index * kTileTokens + Warp() * kKeysPerWarp + Lane() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int key = first_key + i / 4 * 8 + i % 2;
+      if (!IsVisible(positions_[i % 4 / 2] - key, params_.window)) scores[i / 4][i % 4] = -INFINITY;
+    }
+  }
+
+  // Takes in every warp's scores, and shrinks what has been summed to match.
+  __device__ void RaiseLargest(const Scores& scores) {
+    __shared__ __align__(16) float of_warp[kDecodeGroupQueries][kAttentionWarps];
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const float of_lane = fmaxf(fmaxf(scores[0][2 * slot], scores[0][2 * slot + 1]),
+                                  fmaxf(scores[1][2 * slot], scores[1][2 * slot + 1]));
+      const float largest = ReduceLanes(of_lane, 4, Largest{});
+      if (Lane() % 4 == 0) of_warp[QueryOf(slot)][Warp()] = largest;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const float* each = of_warp[QueryOf(slot)];
+      const float in_tile = fmaxf(fmaxf(each[0], each[1]), fmaxf(each[2], each[3]));
+      const float largest = fmaxf(largest_[slot], in_tile * ScoreScale(params_));
+      const float shrink = Exp2(largest_[slot] - largest);
+      largest_[slot] = largest;
+      weight_[2 * slot] *= shrink;
+#pragma unroll
+      for (int i = 0; i < 2 * kColumnTiles; ++i) sum(slot, i) *= shrink;
+    }
+  }
+
+  // Adds 32 tokens, whose weights came from two warps.
+  __device__ void AddValues(const TileView& tile, int first_token, uint4 first, uint4 second) {
+    constexpr uint32_t kTwoOnes = 0x3f803f80;
+    const uint32_t weights[2][4] = {{first.x, first.y, first.z, first.w},
+                                    {second.x, second.y, second.z, second.w}};
+    uint32_t values[kColumnTiles][4];
+#pragma unroll
+    for (int n = 0; n < kColumnTiles; ++n) {
+      LoadMatricesTransposed(values[n],
+                             tile.values + Rows::Offset(first_token + Lane(), Warp() * kColumnTiles + n));
+    }
+#pragma unroll
+    for (int step = 0; step < 2; ++step) {
+      MultiplyAdd(weight_, weights[step], kTwoOnes, kTwoOnes);
+#pragma unroll
+      for (int n = 0; n < kColumnTiles; ++n) {
+        MultiplyAdd(sums_[n], weights[step], values[n][2 * step], values[n][2 * step + 1]);
+      }
+    }
+  }
+
+  const AttentionParams& params_;
+  int positions_[kSlots];
+  float largest_[kSlots] = {kNoScore, kNoScore};
+  // A product with values of one, which gives every lane the total. Only elements 2 * slot are kept up.
+  float weight_[4] = {};
+  float sums_[kColumnTiles][4] = {};
+};
+
 __device__ float* PartialAt(const DecodeAttentionParams& params, int partial, int kv_head) {
   const HeadShape& heads = params.attention.heads;
   return params.partials + (partial * heads.num_kv_heads + kv_head) * PartialFloats(heads.head_dim);
@@ -45,20 +179,14 @@ __device__ float* PartialAt(const DecodeAttentionParams& params, int partial, in
 
 template <int kHeadDim>
 __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head) {
-  constexpr int kColumnTiles = kHeadDim / 8 / kAttentionWarps;
-  using Softmax = OnlineSoftmax<kHeadDim, 1, kColumnTiles>;
-  using Columns = Partial<2 * kColumnTiles>;
+  using Softmax = PieceSoftmax<kHeadDim>;
+  using Columns = typename Softmax::Columns;
+  constexpr int kColumnTiles = Softmax::kColumnTiles;
 
-  Softmax piece(params.attention, task.group, 0, threadIdx.x / kWarpSize * kColumnTiles);
+  Softmax piece(params.attention, task.group);
   Columns folded[Softmax::kSlots];
   int partial = task.first_partial;
 
-  const auto fold_piece = [&](int slot) {
-    Columns next{piece.largest(slot), piece.TotalWeight(slot)};
-#pragma unroll
-    for (int i = 0; i < 2 * kColumnTiles; ++i) next.sums[i] = piece.sum(slot, i / 2, i % 2);
-    folded[slot].Fold(next);
-  };
   const auto write = [&](const Columns& columns, int query) {
     if (task.first_partial == DecodeTask::kWhole) {
       Bf16* out = OutputOf(params.attention, task.group, kv_head, query);
@@ -74,14 +202,13 @@ __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& t
     }
   };
 
-  const DecodeStream<kHeadDim> stream(params.attention, task.group, kv_head);
+  const DecodeStream<kHeadDim> stream(params.attention, task.group, kv_head, CachePolicy::EvictFirst());
   stream.ForEachTile(task.first_tile, task.end_tile, [&](const TileView& tile) {
     piece.Add(tile);
     const bool ends_task = tile.index + 1 == task.end_tile;
     if (!ends_task && tile.index + 1 != EndOfPiece(tile.index)) return;
 #pragma unroll
-    for (int slot = 0; slot < Softmax::kSlots; ++slot) fold_piece(slot);
-    piece.Clear();
+    for (int slot = 0; slot < Softmax::kSlots; ++slot) folded[slot].Fold(piece.Take(slot));
     if (!ends_task && task.folds) return;
 #pragma unroll
     for (int slot = 0; slot < Softmax::kSlots; ++slot) {
@@ -114,15 +241,15 @@ __device__ void Merge(const DecodeAttentionParams& params, const DecodeMerge& me
     Columns batch[kMergeBatch];
 #pragma unroll
     for (int i = 0; i < kMergeBatch; ++i) {
-      if (first + i >= merge.num_partials) continue;
-      const float* stored =
-          PartialAt(params, merge.first_partial + (first + i) * merge.group.num_queries, kv_head);
+      // Loads behind a branch would be made one after another, so the last partial is read again instead.
+      const int piece = min(first + i, merge.num_partials - 1);
+      const float* stored = PartialAt(params, merge.first_partial + piece * merge.group.num_queries, kv_head);
       const float2 header = *reinterpret_cast<const float2*>(stored + params.attention.heads.head_dim);
       const float4 sums = *reinterpret_cast<const float4*>(stored + column);
       batch[i] = {header.x, header.y, {sums.x, sums.y, sums.z, sums.w}};
     }
 #pragma unroll
-    for (const Columns& next : batch) folded.Fold(next);
+    for (int i = 0; i < kMergeBatch; ++i) folded.Fold(first + i < merge.num_partials ? batch[i] : Columns{});
   }
   Bf16* out = OutputOf(params.attention, merge.group, kv_head, merge.query) + column;
   folded.WritePair(0, out);

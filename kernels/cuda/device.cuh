@@ -45,6 +45,8 @@ cudaError_t Launch(void (*kernel)(Params), const LaunchShape& shape, const Param
   return cudaLaunchKernelEx(&config, kernel, params);
 }
 
+__device__ inline int Lane() { return threadIdx.x % kWarpSize; }
+
 __device__ inline void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

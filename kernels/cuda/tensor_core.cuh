@@ -6,6 +6,12 @@
 
 namespace baton::cuda {
 
+// The start of the launch's dynamic shared memory.
+__device__ inline uint32_t SharedBase() {
+  extern __shared__ __align__(128) char shared[];
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
+
 // sums (16 x 8, fp32) += a (16 x 16, bf16) x b (16 x 8, bf16). With row = lane / 4 and column = lane % 4 * 2,
 // a lane holds sums (row, column), (row, column + 1) and the same of row + 8.
 __device__ inline void MultiplyAdd(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low,
@@ -28,17 +34,6 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], uint32_t addre
                : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
                : "r"(address));
 }
-
-// Starts copying 16 bytes to shared memory. Unless `wanted`, reads nothing and writes zeros.
-__device__ inline void CopyOrZero(uint32_t address, const void* source, bool wanted) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
-               "r"(wanted ? 16 : 0));
-}
-
-__device__ inline void CloseCopyGroup() { asm volatile("cp.async.commit_group;"); }
-
-// Waits for this thread's copy groups, apart from the newest.
-__device__ inline void WaitForOlderCopyGroups() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
 
 // Exactly 1 at 0, and exactly 0 at -infinity.
 __device__ inline float Exp2(float x) {

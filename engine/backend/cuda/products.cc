@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -12,26 +13,41 @@
 #include "base/status.h"
 #include "engine/backend/cuda/resources.h"
 #include "kernels/cuda/compare_rows.h"
+#include "kernels/cuda/few_rows_product.h"
 #include "kernels/cuda/fill_random.h"
 
 namespace baton::cuda {
 namespace {
 
-using Algorithm = CublasProducts::Algorithm;
+using Kind = ProductKernel::Kind;
 
 constexpr int kMinRows = 64;
 constexpr int kRowCountsPerDoubling = 16;
 
-// Products of few rows are quick to try, and decide the speed of decoding.
-constexpr int kFewRows = 256;
-constexpr int kTimedWithFewRows = 8;
-constexpr int kTimedWithManyRows = 3;
-constexpr int kRunsWithFewRows = 8;
+// Products up to this size are quick to try and decide the speed of decoding, so they get a wider search.
+constexpr int kDecodeRows = 256;
+constexpr int kDecodeRuns = 8;
+constexpr int kTimedForPrefill = 3;
 
-// What displaces an algorithm that cuBLASLt prefers: more than the noise of a short timing.
+// What displaces an earlier candidate: more than the noise of a short timing.
 constexpr float kClearlyFaster = 0.98F;
 
-// Tries algorithms for one shape on probe data.
+absl::Status Enqueue(const ProductKernel& kernel, ProductParams product, const CublasProducts& cublas,
+                     Stream stream) {
+  if (kernel.kind == Kind::kCublas) {
+    product.rows = kernel.cublas_rows;
+    return cublas.Run(product, kernel.algorithm);
+  }
+  const auto launch = kernel.kind == Kind::kFewRows ? LaunchFewRowsProduct : LaunchCanonicalProduct;
+  return CudaStatus(launch(product, stream), "launching a product");
+}
+
+struct Timed {
+  ProductKernel kernel;
+  float ms = std::numeric_limits<float>::infinity();
+};
+
+// Tries kernels for one shape on probe data.
 class Trial {
  public:
   Trial(const CublasProducts& cublas, Stream stream, const ProductUse& use)
@@ -67,24 +83,26 @@ class Trial {
     return Check(LaunchCanonicalProduct(probe_, stream_));
   }
 
-  absl::StatusOr<std::optional<Algorithm>> FindFastestEqual(int rows) {
+  // `fastest` is the choice for the next larger row count, if any. It serves fewer rows as well, and is
+  // sometimes the best: for few rows of many inputs, cuBLASLt may suggest nothing good that does not split
+  // the inputs.
+  absl::StatusOr<Timed> FindFastestEqual(int rows, Timed fastest) {
     ProductParams product = probe_;
     product.rows = rows;
     product.out = use_.out;
-    ABSL_ASSIGN_OR_RETURN(const std::vector<Algorithm> algorithms, cublas_.Suggest(product));
+    ABSL_ASSIGN_OR_RETURN(const std::vector<ProductKernel> candidates, Candidates(product, fastest.kernel));
 
-    std::optional<Algorithm> fastest;
-    float fastest_ms = std::numeric_limits<float>::infinity();
-    int left_to_time = rows <= kFewRows ? kTimedWithFewRows : kTimedWithManyRows;
-    for (const Algorithm& algorithm : algorithms) {
-      ABSL_ASSIGN_OR_RETURN(const bool equal, IsBitEqual(product, algorithm));
+    int timed = 0;
+    for (const ProductKernel& kernel : candidates) {
+      ABSL_ASSIGN_OR_RETURN(const bool equal, IsBitEqual(product, kernel));
       if (!equal) continue;
-      ABSL_ASSIGN_OR_RETURN(const float ms, Milliseconds(product, algorithm));
-      if (ms < fastest_ms * kClearlyFaster) {
-        fastest = algorithm;
-        fastest_ms = ms;
+      ABSL_ASSIGN_OR_RETURN(const float ms, Milliseconds(product, kernel));
+      // Computing rows that nobody needs has to be clearly faster too.
+      const bool wastes_rows = fastest.kernel.cublas_rows > rows;
+      if (wastes_rows ? ms * kClearlyFaster < fastest.ms : ms < fastest.ms * kClearlyFaster) {
+        fastest = {kernel, ms};
       }
-      if (--left_to_time == 0) break;
+      if (rows > kDecodeRows && ++timed == kTimedForPrefill) break;
     }
     return fastest;
   }
@@ -92,14 +110,25 @@ class Trial {
  private:
   static absl::Status Check(cudaError_t error) { return CudaStatus(error, "checking matrix products"); }
 
-  absl::StatusOr<bool> IsBitEqual(const ProductParams& product, const Algorithm& algorithm) {
+  absl::StatusOr<std::vector<ProductKernel>> Candidates(const ProductParams& product,
+                                                        const ProductKernel& larger) const {
+    if (product.rows <= kMaxFewRows) return std::vector{ProductKernel{Kind::kFewRows}};
+    ABSL_ASSIGN_OR_RETURN(auto algorithms, cublas_.Suggest(product));
+    if (larger.kind == Kind::kCublas) algorithms.push_back(larger.algorithm);
+    std::vector<ProductKernel> kernels;
+    kernels.reserve(algorithms.size());
+    for (const auto& algorithm : algorithms) kernels.push_back({Kind::kCublas, product.rows, algorithm});
+    return kernels;
+  }
+
+  absl::StatusOr<bool> IsBitEqual(const ProductParams& product, const ProductKernel& kernel) {
     cudaStream_t stream = stream_.handle;
     // Otherwise the last algorithm's result would stand in for rows that this one fails to write.
     ABSL_RETURN_IF_ERROR(
         Check(cudaMemsetAsync(product.out, 0x7f, int64_t{product.rows} * row_bytes_, stream)));
     ABSL_RETURN_IF_ERROR(Check(cudaMemsetAsync(differs_, 0, sizeof(*differs_), stream)));
-    // cuBLASLt may refuse what it suggested. A failure of the device shows in the next call.
-    if (!cublas_.Run(product, algorithm).ok()) return false;
+    // A candidate may refuse the shape. A failure of the device shows in the next call.
+    if (!Enqueue(kernel, product, cublas_, stream_).ok()) return false;
     ABSL_RETURN_IF_ERROR(Check(LaunchCompareRows(
         {product.out, expected_, product.rows, kProbeRows, row_bytes_, differs_}, stream_)));
     int32_t differs = 0;
@@ -109,12 +138,12 @@ class Trial {
     return differs == 0;
   }
 
-  absl::StatusOr<float> Milliseconds(ProductParams product, const Algorithm& algorithm) {
-    const int runs = product.rows <= kFewRows ? kRunsWithFewRows : 1;
+  absl::StatusOr<float> Milliseconds(ProductParams product, const ProductKernel& kernel) {
+    const int runs = product.rows <= kDecodeRows ? kDecodeRuns : 1;
     ABSL_RETURN_IF_ERROR(Check(cudaEventRecord(start_.get(), stream_.handle)));
     for (int run = 0; run < runs; ++run) {
       product.weight = use_.weights[next_weight_++ % use_.weights.size()];
-      ABSL_RETURN_IF_ERROR(cublas_.Run(product, algorithm));
+      ABSL_RETURN_IF_ERROR(Enqueue(kernel, product, cublas_, stream_));
     }
     ABSL_RETURN_IF_ERROR(Check(cudaEventRecord(end_.get(), stream_.handle)));
     ABSL_RETURN_IF_ERROR(Check(cudaEventSynchronize(end_.get())));
@@ -149,31 +178,33 @@ Products::Products(std::unique_ptr<CublasProducts> cublas, Stream stream)
 absl::Status Products::Prepare(const ProductShape& shape, const ProductUse& use) {
   Trial trial(*cublas_, stream_, use);
   ABSL_RETURN_IF_ERROR(trial.SetUp(shape));
-  Algorithms& algorithms = algorithms_[shape];
-  for (int rows = kMinRows; rows <= PaddedRows(use.max_rows); rows = PaddedRows(rows + 1)) {
-    ABSL_ASSIGN_OR_RETURN(algorithms[rows], trial.FindFastestEqual(rows));
+  std::map<int, ProductKernel>& kernels = kernels_[shape];
+  for (int rows = 4; rows <= kMaxFewRows; rows *= 2) kernels[rows] = {};
+  for (int rows = kMinRows; rows <= PaddedRows(use.max_rows); rows = PaddedRows(rows + 1)) kernels[rows] = {};
+
+  Timed fastest;
+  for (auto& [rows, kernel] : std::views::reverse(kernels)) {
+    ABSL_ASSIGN_OR_RETURN(fastest, trial.FindFastestEqual(rows, fastest));
+    kernel = fastest.kernel;
   }
-  const auto missing = std::ranges::count_if(algorithms, [](const auto& entry) { return !entry.second; });
+  const auto missing =
+      std::ranges::count(std::views::values(kernels), Kind::kCanonical, &ProductKernel::kind);
   LOG_IF(WARNING, missing > 0) << "cuBLASLt has no bit-equal algorithm for a " << shape.outputs << " x "
-                               << shape.inputs << " matrix at " << missing << " of " << algorithms.size()
+                               << shape.inputs << " matrix at " << missing << " of " << kernels.size()
                                << " row counts; those run on a much slower kernel";
   return CudaStatus(cudaStreamSynchronize(stream_.handle), "checking matrix products");
 }
 
-absl::Status Products::Run(ProductParams product) const {
+absl::Status Products::Run(const ProductParams& product) const {
   if (product.rows == 0) return absl::OkStatus();
-  const int padded_rows = PaddedRows(product.rows);
   const auto shape =
-      algorithms_.find({product.inputs, product.outputs, product.bias != nullptr, product.out_is_fp32});
-  if (shape == algorithms_.end() || !shape->second.contains(padded_rows)) {
+      kernels_.find({product.inputs, product.outputs, product.bias != nullptr, product.out_is_fp32});
+  if (shape == kernels_.end() || product.rows > shape->second.rbegin()->first) {
     return absl::FailedPreconditionError(absl::StrCat("a product of ", product.rows, " rows with a ",
                                                       product.outputs, " x ", product.inputs,
                                                       " matrix was not prepared at the start"));
   }
-  const std::optional<Algorithm>& algorithm = shape->second.at(padded_rows);
-  if (!algorithm) return CudaStatus(LaunchCanonicalProduct(product, stream_), "launching a product");
-  product.rows = padded_rows;
-  return cublas_->Run(product, *algorithm);
+  return Enqueue(shape->second.lower_bound(product.rows)->second, product, *cublas_, stream_);
 }
 
 }  // namespace baton::cuda

@@ -1,14 +1,14 @@
-// Matrix products with the bits of kernels/cuda/canonical_product.h, at the speed of cuBLASLt.
+// Fast matrix products with the bits of kernels/cuda/canonical_product.h.
 //
 // cuBLASLt promises nothing about the order of its additions. So for each shape and each row count that will
-// ever be run, Prepare keeps the fastest of its algorithms whose every row equals the canonical kernel's.
-// Timing differs between processes, but chooses only among equal results.
+// ever be run, Prepare keeps the fastest kernel, ours or cuBLASLt's, whose every row equals the canonical
+// kernel's. Timing differs between processes, but chooses only among equal results.
 #pragma once
 
 #include <compare>
+#include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,8 +18,8 @@
 
 namespace baton::cuda {
 
-// How many rows a product of `rows` really computes, and so how many its matrices must hold. Below 64 rows
-// cuBLASLt has no fast algorithm that keeps the order of additions.
+// How many rows a product of `rows` gives cuBLASLt. A product's matrices hold PaddedRows(max_rows). Below 64
+// rows cuBLASLt has no fast algorithm that keeps the order of additions.
 int PaddedRows(int rows);
 
 struct ProductShape {
@@ -39,6 +39,15 @@ struct ProductUse {
   std::vector<const Bf16*> weights;  // Timing takes them in turn, so that none stays in the cache.
 };
 
+struct ProductKernel {
+  enum class Kind : uint8_t { kCanonical, kFewRows, kCublas };
+
+  Kind kind = Kind::kCanonical;
+  // cuBLASLt always runs the row count that was checked, which may be more than is needed.
+  int cublas_rows = 0;
+  CublasProducts::Algorithm algorithm{};
+};
+
 class Products {
  public:
   Products(std::unique_ptr<CublasProducts> cublas, Stream stream);
@@ -47,15 +56,12 @@ class Products {
   absl::Status Prepare(const ProductShape& shape, const ProductUse& use);
 
   // Enqueues a product whose shape was prepared.
-  absl::Status Run(ProductParams product) const;
+  absl::Status Run(const ProductParams& product) const;
 
  private:
-  // By padded row count. Where no algorithm is bit-equal, the canonical kernel itself runs.
-  using Algorithms = std::map<int, std::optional<CublasProducts::Algorithm>>;
-
   std::unique_ptr<CublasProducts> cublas_;
   Stream stream_;
-  std::map<ProductShape, Algorithms> algorithms_;
+  std::map<ProductShape, std::map<int, ProductKernel>> kernels_;  // By the most rows that each serves.
 };
 
 }  // namespace baton::cuda

@@ -10,6 +10,7 @@
 #include "engine/backend/cuda/products.h"
 #include "kernels/cuda/canonical_product.h"
 #include "kernels/cuda/compare_rows.h"
+#include "kernels/cuda/few_rows_product.h"
 #include "kernels/cuda/fill_random.h"
 #include "tests/kernels/cuda/gpu_test.h"
 #include "tests/support/status_testing.h"
@@ -58,6 +59,29 @@ TEST_F(ProductTest, TheCanonicalProductMatchesTheReference) {
     }
     ASSERT_TRUE(IsClose(without_bias[i], sum, 1e-5)) << i;
     ASSERT_TRUE(IsRounded(with_bias[i], sum + ToDouble(bias[i % kOutputs]))) << i;
+  }
+}
+
+TEST_F(ProductTest, TheFewRowsProductHasTheCanonicalBits) {
+  for (const auto [inputs, outputs, has_bias, out_is_fp32] :
+       {ProductShape{8, 8}, ProductShape{576, 72, true}, ProductShape{3592, 40, false, true}}) {
+    for (const int rows : {1, 3, 9, 16, 17, kMaxFewRows}) {
+      const size_t out_values = size_t{1} * rows * outputs * (out_is_fp32 ? 2 : 1);
+      Bf16* expected = Poisoned(out_values);
+      Bf16* actual = Poisoned(out_values);
+      ProductParams product{Filled(rows, inputs, RandomPattern::kProbeInput),
+                            Filled(outputs, inputs, RandomPattern::kProbeWeight),
+                            has_bias ? Filled(1, outputs) : nullptr,
+                            expected,
+                            out_is_fp32,
+                            rows,
+                            inputs,
+                            outputs};
+      ASSERT_EQ(LaunchCanonicalProduct(product, stream()), cudaSuccess);
+      product.out = actual;
+      ASSERT_EQ(LaunchFewRowsProduct(product, stream()), cudaSuccess);
+      EXPECT_TRUE(Download(actual, out_values) == Download(expected, out_values)) << rows << " x " << inputs;
+    }
   }
 }
 
@@ -120,7 +144,7 @@ TEST_P(PreparedProductTest, EveryRowHasTheCanonicalBitsAtEveryRowCount) {
   Products products(CublasProducts::Create(arena(), stream().handle).value(), stream());
   ASSERT_OK(products.Prepare(
       GetParam(), {kMaxRows, Filled(padded_rows, inputs), Poisoned(out_values), {product.weight}}));
-  for (const int rows : {1, 64, 65, 190, kMaxRows}) {
+  for (const int rows : {1, 16, 17, 33, 64, 65, 190, kMaxRows}) {
     product.rows = rows;
     product.out = Poisoned(out_values);
     ASSERT_OK(products.Run(product));
