@@ -11,7 +11,7 @@ include(cmake/precompiled_headers.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder
-    base kernels kernels/cpu kernels/cuda kv_transfer
+    base kernels kernels/cpu kernels/cuda kv_transfer kv_transfer/cuda
     engine/core engine/api engine/backend engine/backend/cpu engine/backend/cuda engine/hub engine/model
     engine/text engine/text/jinja engine/runtime
     proto services/common services/worker services/router services/prefill_worker services/decode_worker

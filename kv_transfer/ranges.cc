@@ -50,4 +50,14 @@ std::vector<ByteRange> MergeNeighbours(std::vector<ByteRange> ranges) {
   return merged;
 }
 
+ByteRange TakeFront(std::deque<ByteRange>& ranges, uint64_t max_bytes) {
+  ByteRange& front = ranges.front();
+  const ByteRange taken{front.source_offset, front.destination_offset, std::min(front.bytes, max_bytes)};
+  front.source_offset += taken.bytes;
+  front.destination_offset += taken.bytes;
+  front.bytes -= taken.bytes;
+  if (front.bytes == 0) ranges.pop_front();
+  return taken;
+}
+
 }  // namespace baton

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -22,5 +23,8 @@ absl::Status CheckRanges(std::span<const ByteRange> ranges, uint64_t source_pool
 // The same copy in fewer operations: sorted by source, without empty ranges, and with those joined that are
 // neighbours on both sides. The ranges have passed CheckRanges.
 std::vector<ByteRange> MergeNeighbours(std::vector<ByteRange> ranges);
+
+// Takes at most `max_bytes` from the first of `ranges`.
+ByteRange TakeFront(std::deque<ByteRange>& ranges, uint64_t max_bytes);
 
 }  // namespace baton

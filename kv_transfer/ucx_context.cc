@@ -1,7 +1,5 @@
 #include "kv_transfer/ucx_context.h"
 
-#include <arpa/inet.h>
-#include <netinet/in.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
@@ -15,10 +13,12 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/log/check.h"
 #include "absl/log/log.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "kv_transfer/socket.h"
 
 namespace baton::ucx {
 namespace {
@@ -27,16 +27,6 @@ struct Setting {
   const char* name;  // The environment variable, less "UCX_".
   const char* value;
 };
-
-bool IsLoopback(std::string_view host) {
-  if (absl::ConsumePrefix(&host, "[")) absl::ConsumeSuffix(&host, "]");
-  const std::string text(host);
-  if (in_addr v4{}; inet_pton(AF_INET, text.c_str(), &v4) == 1) {
-    return ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  }
-  if (in6_addr v6{}; inet_pton(AF_INET6, text.c_str(), &v6) == 1) return IN6_IS_ADDR_LOOPBACK(&v6);
-  return absl::EqualsIgnoreCase(host, "localhost");
-}
 
 std::vector<Setting> DefaultSettings(bool on_gpu, std::string_view host) {
   std::vector<Setting> settings = {
@@ -131,6 +121,29 @@ absl::StatusOr<Context> CreateContext(bool on_gpu, std::string_view host) {
   Context context(handle);
   if (on_gpu && !SupportsCuda(handle)) return NoCudaSupport();
   return context;
+}
+
+std::string_view PathOfResource(std::string_view resource) {
+  const std::string_view transport = resource.substr(0, resource.find('/'));
+  const bool names_driver = transport.ends_with("_mlx5") || transport.ends_with("_verbs");
+  return names_driver ? transport.substr(0, transport.rfind('_')) : transport;
+}
+
+// UCX has no query for these. It prints lines such as "#  resource 2  :  md 1  dev 2  flags -- tcp/lo".
+std::set<std::string> AvailablePaths(ucp_context_h context) {
+  char* text = nullptr;
+  size_t size = 0;
+  FILE* stream = open_memstream(&text, &size);
+  PCHECK(stream != nullptr);
+  ucp_context_print_info(context, stream);
+  std::fclose(stream);
+  const absl::Cleanup release = [text] { std::free(text); };
+  std::set<std::string> paths;
+  for (const std::string_view line : absl::StrSplit(std::string_view(text, size), '\n')) {
+    if (absl::StrContains(line, " resource "))
+      paths.emplace(PathOfResource(line.substr(line.rfind(' ') + 1)));
+  }
+  return paths;
 }
 
 absl::Status ToStatus(ucs_status_t status, std::string_view action) {

@@ -17,19 +17,17 @@ constexpr size_t kMaxReadsInFlight = 32;
 constexpr uint64_t kMaxHostGetBytes = uint64_t{2} << 20;
 constexpr uint64_t kMaxGpuGetBytes = uint64_t{32} << 20;
 
-// Takes at most `max_bytes` from the front of `ranges`.
-ByteRange TakeFront(std::deque<ByteRange>& ranges, uint64_t max_bytes) {
-  ByteRange& front = ranges.front();
-  const ByteRange taken{front.source_offset, front.destination_offset, std::min(front.bytes, max_bytes)};
-  front.source_offset += taken.bytes;
-  front.destination_offset += taken.bytes;
-  front.bytes -= taken.bytes;
-  if (front.bytes == 0) ranges.pop_front();
-  return taken;
+absl::Status Refused(Refusal refusal) {
+  return absl::FailedPreconditionError(
+      refusal == Refusal::kSlowPath
+          ? "KV would take the slow path tcp, which the peer refuses by --kv-require-fast-path"
+          : "the peer refused a read: its address is that of an earlier process");
 }
 
-absl::Status Refused() {
-  return absl::FailedPreconditionError("the peer refused a read: its address is that of an earlier process");
+absl::Status SlowPath() {
+  return absl::FailedPreconditionError(
+      "KV would take the slow path tcp, which --kv-require-fast-path refuses; check UCX_TLS and "
+      "UCX_NET_DEVICES on both workers, and that they share RDMA or a PID namespace");
 }
 
 }  // namespace
@@ -46,7 +44,11 @@ Link::~Link() {
   if (remote_key_ != nullptr) ucp_rkey_destroy(remote_key_);
 }
 
-absl::Status Link::Open() {
+void Link::Open() {
+  if (endpoint_ == nullptr && error_.ok()) NoteError(Greet());
+}
+
+absl::Status Link::Greet() {
   const auto on_error = [](void* self, ucp_ep_h /*endpoint*/, ucs_status_t status) {
     static_cast<Link*>(self)->NoteError(ToStatus(status, "reach the peer"));
   };
@@ -62,6 +64,18 @@ absl::Status Link::Open() {
   return Worker::Ask(endpoint_, {.read = greeting_, .token = source_.token}).status();
 }
 
+// Only after the greeting, because this maps a GPU's pool, and one failure to do so turns off UCX's CUDA IPC
+// for good.
+absl::Status Link::ImportPool() {
+  mapped_ = worker_.Map(source_.exported);
+  if (mapped_ != nullptr) {
+    path_ = "cuda_ipc";
+    return absl::OkStatus();
+  }
+  return ToStatus(ucp_ep_rkey_unpack(endpoint_, source_.remote_key.data(), &remote_key_),
+                  "import the peer's pool");
+}
+
 void Link::Pull(PullId id, std::vector<ByteRange> ranges) {
   const absl::Status status =
       error_.ok() ? CheckRanges(ranges, source_.bytes, worker_.pool().bytes.size()) : error_;
@@ -75,9 +89,7 @@ void Link::Pull(PullId id, std::vector<ByteRange> ranges) {
     return;
   }
   pulls_.push_back({.id = id, .unread = {merged.begin(), merged.end()}});
-  // Opened by the first pull, so that a source has no endpoint of its own. UCX would pair the two sides'
-  // endpoints by their order of creation, and closing either of a pair breaks the other.
-  if (endpoint_ == nullptr) NoteError(Open());
+  Open();
 }
 
 void Link::Disconnect() {
@@ -89,24 +101,26 @@ void Link::OnReply(const ReadReply& reply, std::span<const std::byte> bytes) {
   if (!error_.ok()) return;
   if (reply.read == greeting_) {
     greeted_ = true;
-    if (reply.refused != 0) NoteError(Refused());
+    if (reply.refusal != Refusal::kNone) NoteError(Refused(reply.refusal));
     return;
   }
   const auto read = std::ranges::find(reads_, reply.read, &Read::id);
   if (read == reads_.end() || read->get != nullptr) return;
-  const bool whole = reply.refused == 0 && bytes.size() == read->range.bytes;
-  NoteError(whole ? worker_.WritePool(read->range.destination_offset, bytes) : Refused());
+  const bool whole = reply.refusal == Refusal::kNone && bytes.size() == read->range.bytes;
+  NoteError(whole ? worker_.WritePool(read->range.destination_offset, bytes) : Refused(reply.refusal));
   if (!error_.ok()) return;
   --read->pull->reads_in_flight;
   reads_.erase(read);
 }
 
 bool Link::StartReads() {
-  bool started = false;
+  if (!greeted_ || !error_.ok()) return false;
+  bool started = mapped_ == nullptr && remote_key_ == nullptr;
+  if (started) NoteError(ImportPool());
   for (OpenPull& pull : pulls_) {
     while (!pull.unread.empty()) {
-      if (!greeted_ || !error_.ok() || reads_.size() == kMaxReadsInFlight) return started;
-      NoteError(StartRead(pull));
+      if (!error_.ok() || reads_.size() == kMaxReadsInFlight) return started;
+      NoteError(mapped_ != nullptr ? StartGather(pull) : StartRead(pull));
       started = true;
     }
   }
@@ -114,11 +128,13 @@ bool Link::StartReads() {
 }
 
 absl::Status Link::StartRead(OpenPull& pull) {
+  if (!one_sided_ && worker_.requires_fast_path()) return SlowPath();
   const uint64_t max_get_bytes = worker_.pool().on_gpu ? kMaxGpuGetBytes : kMaxHostGetBytes;
   const ByteRange range = TakeFront(pull.unread, one_sided_ ? max_get_bytes : kMaxMessageBytes);
   const uint64_t id = worker_.NewReadId();
   absl::StatusOr<Request> request =
-      one_sided_ ? StartGet(range)
+      one_sided_ ? worker_.Get(endpoint_, remote_key_, source_.base + range.source_offset,
+                               range.destination_offset, range.bytes)
                  : Worker::Ask(endpoint_, {id, source_.token, range.source_offset, range.bytes});
   if (!request.ok()) {
     pull.unread.push_front(range);
@@ -127,22 +143,39 @@ absl::Status Link::StartRead(OpenPull& pull) {
   if (path_.empty()) path_ = PathOf(*request);
   reads_.push_back({id, &pull, range, one_sided_ ? *std::move(request) : nullptr});
   ++pull.reads_in_flight;
+  // The environment may have turned UCX's emulated gets back on.
+  return path_ == "tcp" && worker_.requires_fast_path() ? SlowPath() : absl::OkStatus();
+}
+
+// One launch takes a whole pull.
+absl::Status Link::StartGather(OpenPull& pull) {
+  const std::vector<ByteRange> ranges(pull.unread.begin(), pull.unread.end());
+  ABSL_RETURN_IF_ERROR(mapped_->StartGather(ranges, worker_.pool().bytes.data()));
+  pull.unread.clear();
+  reads_.push_back({.id = worker_.NewReadId(), .pull = &pull});
+  ++pull.reads_in_flight;
   return absl::OkStatus();
 }
 
-absl::StatusOr<Request> Link::StartGet(const ByteRange& range) {
-  // Unpacked this late because it maps a GPU's pool, and one failure to do so turns CUDA IPC off for good.
-  if (remote_key_ == nullptr) {
-    ABSL_RETURN_IF_ERROR(ToStatus(ucp_ep_rkey_unpack(endpoint_, source_.remote_key.data(), &remote_key_),
-                                  "import the peer's pool"));
-  }
-  return worker_.Get(endpoint_, remote_key_, source_.base + range.source_offset, range.destination_offset,
-                     range.bytes);
+bool Link::Collect() {
+  const size_t settled = mapped_ != nullptr
+                             ? SettleGathers()
+                             : std::erase_if(reads_, [this](const Read& read) { return Settle(read); });
+  return ReportEndedPulls() || settled > 0;
 }
 
-bool Link::Collect() {
-  const size_t settled = std::erase_if(reads_, [this](const Read& read) { return Settle(read); });
-  return ReportEndedPulls() || settled > 0;
+size_t Link::SettleGathers() {
+  size_t settled = 0;
+  for (; !reads_.empty(); ++settled) {
+    const absl::StatusOr<bool> ended = mapped_->PollOldest();
+    if (ended.ok() && !*ended) break;
+    OpenPull& pull = *reads_.front().pull;
+    if (!ended.ok()) pull.unread.emplace_back();  // So that it does not count as complete.
+    NoteError(ended.status());
+    --pull.reads_in_flight;
+    reads_.erase(reads_.begin());
+  }
+  return settled;
 }
 
 bool Link::Settle(const Read& read) {

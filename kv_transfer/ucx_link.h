@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <list>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 #include "absl/status/status.h"
 #include "base/byte_range.h"
 #include "base/ids.h"
+#include "kv_transfer/mapped_pool.h"
 #include "kv_transfer/transport.h"
 #include "kv_transfer/ucx_wire.h"
 #include "kv_transfer/ucx_worker.h"
@@ -22,7 +24,8 @@
 namespace baton::ucx {
 
 // A link greets its peer, then cuts pulls into reads and keeps a bounded number of them in flight. A read is
-// a one-sided get where UCX has a path for one (CUDA IPC, CMA, RDMA), and otherwise a request and its reply.
+// a gather if the peer's pool is on this GPU, a one-sided get where UCX has a path for one (CUDA IPC, CMA,
+// RDMA), and otherwise a request and its reply.
 // After its first error it stays failed. It lives on the worker's thread.
 class Link {
  public:
@@ -32,6 +35,9 @@ class Link {
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
 
+  // Greets the peer, unless that has been done. Only a reader does: UCX would pair the two sides' endpoints
+  // by their order of creation, and closing either of a pair breaks the other.
+  void Open();
   void Pull(PullId id, std::vector<ByteRange> ranges);
   void Disconnect();
   // Ignores a reply that this link does not await. Calls neither UCX nor the listener.
@@ -46,6 +52,8 @@ class Link {
 
   bool must_close() const { return !error_.ok() && endpoint_ != nullptr; }
   bool copying_by_cuda_ipc() const { return path_ == "cuda_ipc" && !reads_.empty(); }
+  // Nothing wakes the thread when a gather ends.
+  bool must_poll() const { return mapped_ != nullptr && !reads_.empty(); }
   // Disconnected and closed, with nothing left to report.
   bool finished() const { return disconnected_ && endpoint_ == nullptr && pulls_.empty(); }
 
@@ -60,16 +68,18 @@ class Link {
     uint64_t id;
     OpenPull* pull;
     ByteRange range;
-    Request get;  // Null if the bytes come in a reply.
+    Request get;  // Null for a gather, and if the bytes come in a reply.
   };
 
-  absl::Status Open();
+  absl::Status Greet();
+  absl::Status ImportPool();
   // Keeps the first error. Does nothing with OK.
   void NoteError(const absl::Status& status) { error_.Update(status); }
   absl::Status StartRead(OpenPull& pull);
-  absl::StatusOr<Request> StartGet(const ByteRange& range);
+  absl::Status StartGather(OpenPull& pull);
   // Returns whether the read can no longer write the pool.
   bool Settle(const Read& read);
+  size_t SettleGathers();
   bool ReportEndedPulls();
 
   Worker& worker_;
@@ -78,6 +88,8 @@ class Link {
 
   PoolAddress source_;
   ucp_ep_h endpoint_ = nullptr;
+  // One of these two is set once the peer has answered.
+  std::unique_ptr<MappedPool> mapped_;
   ucp_rkey_h remote_key_ = nullptr;
   // An empty read. Until its reply the peer may be gone or another process, and UCX's choice of path may
   // change.

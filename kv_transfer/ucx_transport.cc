@@ -1,9 +1,6 @@
 #include "kv_transfer/ucx_transport.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <csignal>
 #include <future>
 #include <list>
 #include <mutex>
@@ -15,20 +12,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
 #include "base/status.h"
+#include "kv_transfer/thread_setup.h"
 #include "kv_transfer/ucx_link.h"
 #include "kv_transfer/ucx_wire.h"
 #include "kv_transfer/ucx_worker.h"
 
 namespace baton {
 namespace {
-
-// Leaves the process's signals to its other threads. The threads that UCX starts inherit this.
-void BlockAsynchronousSignals() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) sigdelset(&signals, fault);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
 
 // Every call into UCX is made by one thread. The public methods only queue commands for it.
 class UcxTransport final : public Transport {
@@ -40,13 +30,12 @@ class UcxTransport final : public Transport {
     thread_.join();
   }
 
-  absl::Status Start(PoolMemory pool, std::string_view host) {
+  absl::Status Start(PoolMemory pool, const TransportOptions& options) {
     std::promise<absl::Status> started;
     std::future<absl::Status> status = started.get_future();
-    thread_ = std::thread([this, pool, host, started = std::move(started)]() mutable {
-      pthread_setname_np(pthread_self(), "kv-transfer");
-      BlockAsynchronousSignals();
-      started.set_value(CreateWorker(pool, host));
+    thread_ = std::thread([this, pool, options, started = std::move(started)]() mutable {
+      SetUpTransportThread("kv-transfer");
+      started.set_value(CreateWorker(pool, options));
       if (worker_ != nullptr) Run();
     });
     return status.get();
@@ -58,6 +47,12 @@ class UcxTransport final : public Transport {
     Post([this, peer, address = std::move(address)] {
       DropPeer(peer);
       if (!stopping_) connected_[peer] = &links_.emplace_back(*worker_, peer, address, listener_);
+    });
+  }
+
+  void ExpectPulls(PeerId peer) override {
+    Post([this, peer] {
+      if (const auto link = connected_.find(peer); link != connected_.end()) link->second->Open();
     });
   }
 
@@ -88,11 +83,11 @@ class UcxTransport final : public Transport {
     if (commands_.size() == 1 && worker_ != nullptr) worker_->Wake();
   }
 
-  absl::Status CreateWorker(PoolMemory pool, std::string_view host) {
+  absl::Status CreateWorker(PoolMemory pool, const TransportOptions& options) {
     const auto on_reply = [this](const ucx::ReadReply& reply, std::span<const std::byte> bytes) {
       for (ucx::Link& link : links_) link.OnReply(reply, bytes);
     };
-    ABSL_ASSIGN_OR_RETURN(worker_, ucx::Worker::Create(pool, host, on_reply));
+    ABSL_ASSIGN_OR_RETURN(worker_, ucx::Worker::Create(pool, options, on_reply));
     address_ = ucx::EncodeAddress(worker_->address());
     return absl::OkStatus();
   }
@@ -104,7 +99,11 @@ class UcxTransport final : public Transport {
       busy |= AdvanceLinks();
       if (busy) continue;
       if (stopping_ && links_.empty()) break;
-      worker_->Sleep();
+      if (std::ranges::any_of(links_, &ucx::Link::must_poll)) {
+        std::this_thread::yield();
+      } else {
+        worker_->Sleep();
+      }
     }
     const std::scoped_lock lock(mutex_);
     worker_.reset();
@@ -161,11 +160,12 @@ class UcxTransport final : public Transport {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Transport>> CreateUcxTransport(PoolMemory pool, std::string_view host,
+absl::StatusOr<std::unique_ptr<Transport>> CreateUcxTransport(PoolMemory pool,
+                                                              const TransportOptions& options,
                                                               Transport::Listener* listener) {
   if (pool.bytes.empty()) return InvalidArgument("a transport needs a pool of at least one byte");
   auto transport = std::make_unique<UcxTransport>(*listener);
-  ABSL_RETURN_IF_ERROR(transport->Start(pool, host));
+  ABSL_RETURN_IF_ERROR(transport->Start(pool, options));
   return transport;
 }
 

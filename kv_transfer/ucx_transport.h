@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kv_transfer/transport.h"
@@ -10,11 +9,9 @@
 namespace baton {
 
 // Registers `pool`, without touching its pages, and starts the transport's thread. `listener` outlives the
-// transport.
-//
-// `host` is the address that the worker listens on. If it is a loopback address, UCX listens on no other
-// network interface. UCX_* environment variables override every setting that the transport chooses.
-absl::StatusOr<std::unique_ptr<Transport>> CreateUcxTransport(PoolMemory pool, std::string_view host,
+// transport. UCX_* environment variables override every setting that the transport chooses.
+absl::StatusOr<std::unique_ptr<Transport>> CreateUcxTransport(PoolMemory pool,
+                                                              const TransportOptions& options,
                                                               Transport::Listener* listener);
 
 }  // namespace baton

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "kv_transfer/mapped_pool.h"
 
 namespace baton::ucx {
 
@@ -14,6 +15,7 @@ struct PoolAddress {
   uint64_t token = 0;  // Random. Tells the pool from a later one behind the same port.
   uint64_t base = 0;
   uint64_t bytes = 0;
+  PoolExport exported;
   std::string worker;
   std::string remote_key;
 };
@@ -31,10 +33,13 @@ struct ReadRequest {
   uint64_t bytes = 0;
 };
 
-// The bytes follow, unless the token or the range was refused.
+// As wide as the other fields, so that a reply has no padding.
+enum class Refusal : uint64_t { kNone, kUnknownPool, kSlowPath };
+
+// The bytes follow, unless the read was refused.
 struct ReadReply {
   uint64_t read = 0;
-  uint64_t refused = 0;
+  Refusal refusal = Refusal::kNone;
 };
 
 // The most that one request may ask for, so that its reply fits one TCP segment of UCX's.

@@ -5,9 +5,12 @@
 #include <array>
 #include <cstring>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "absl/log/log.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "kv_transfer/ranges.h"
@@ -31,6 +34,16 @@ bool ReadHeader(const void* bytes, size_t size, Header& header) {
   return true;
 }
 
+absl::Status CheckForFastPath(const std::set<std::string>& available, bool on_gpu) {
+  const std::array fast = {on_gpu ? "cuda_ipc" : "cma", "rc", "dc", "srd"};
+  for (const char* path : fast) {
+    if (available.contains(path)) return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("--kv-require-fast-path is set, but UCX has only ", absl::StrJoin(available, ", "),
+                   " and none of ", absl::StrJoin(fast, ", "), "; check UCX_TLS and UCX_NET_DEVICES"));
+}
+
 }  // namespace
 
 std::string PathOf(const Request& request) {
@@ -47,29 +60,37 @@ std::string PathOf(const Request& request) {
 std::string PathInDescription(std::string_view description) {
   bool after_length = false;
   for (const std::string_view word : absl::StrSplit(description, ' ')) {
-    const size_t slash = word.find('/');
-    if (after_length && slash != std::string_view::npos && word != "MB/s") {
-      const std::string_view transport = word.substr(0, slash);
-      const bool names_driver = transport.ends_with("_mlx5") || transport.ends_with("_verbs");
-      return std::string(names_driver ? transport.substr(0, transport.rfind('_')) : transport);
+    if (after_length && absl::StrContains(word, '/') && word != "MB/s") {
+      return std::string(PathOfResource(word));
     }
     after_length = after_length || word == "length";
   }
   return "unknown";
 }
 
-Worker::Worker(PoolMemory pool, ReplyHandler on_reply) : pool_(pool), on_reply_(std::move(on_reply)) {}
+Worker::Worker(PoolMemory pool, const TransportOptions& options, ReplyHandler on_reply)
+    : pool_(pool), requires_fast_path_(options.require_fast_path), on_reply_(std::move(on_reply)) {}
 
-absl::StatusOr<std::unique_ptr<Worker>> Worker::Create(PoolMemory pool, std::string_view host,
+absl::StatusOr<std::unique_ptr<Worker>> Worker::Create(PoolMemory pool, const TransportOptions& options,
                                                        ReplyHandler on_reply) {
-  std::unique_ptr<Worker> worker(new Worker(pool, std::move(on_reply)));
+  std::unique_ptr<Worker> worker(new Worker(pool, options, std::move(on_reply)));
   if (pool.on_gpu) {
     ABSL_ASSIGN_OR_RETURN(worker->gpu_, GpuContext::MakeCurrent(pool.gpu_index));
   }
-  ABSL_ASSIGN_OR_RETURN(worker->context_, CreateContext(pool.on_gpu, host));
+  ABSL_ASSIGN_OR_RETURN(worker->context_, CreateContext(pool.on_gpu, options.host));
+  const std::set<std::string> paths = AvailablePaths(worker->context_.get());
+  if (options.require_fast_path) {
+    ABSL_RETURN_IF_ERROR(CheckForFastPath(paths, pool.on_gpu));
+  }
   ABSL_RETURN_IF_ERROR(worker->StartWorker());
   ABSL_RETURN_IF_ERROR(worker->RegisterPool());
   ABSL_RETURN_IF_ERROR(worker->DescribePool());
+  // So that UCX_TLS turns off this use of CUDA IPC too.
+  if (pool.on_gpu && options.use_gather_kernel && HasGatherKernel() && paths.contains("cuda_ipc")) {
+    const absl::StatusOr<PoolExport> exported = ExportPool(*worker->gpu_, pool.bytes.data());
+    LOG_IF(WARNING, !exported.ok()) << "peers cannot map the KV pool: " << exported.status().message();
+    worker->address_.exported = exported.value_or(PoolExport{});
+  }
   return worker;
 }
 
@@ -139,6 +160,15 @@ absl::Status Worker::DescribePool() {
   return absl::OkStatus();
 }
 
+std::unique_ptr<MappedPool> Worker::Map(const PoolExport& pool) const {
+  const PoolExport& own = address_.exported;
+  if (own == PoolExport{} || pool.gpu_uuid != own.gpu_uuid) return nullptr;
+  absl::StatusOr<std::unique_ptr<MappedPool>> mapped = MappedPool::Open(*gpu_, pool);
+  if (mapped.ok()) return *std::move(mapped);
+  LOG(WARNING) << "cannot map the pool of a peer on this GPU: " << mapped.status().message();
+  return nullptr;
+}
+
 absl::StatusOr<Request> Worker::Get(ucp_ep_h endpoint, ucp_rkey_h key, uint64_t remote_address,
                                     uint64_t offset, uint64_t bytes) {
   ucp_request_param_t parameters{};
@@ -160,12 +190,14 @@ absl::StatusOr<Request> Worker::Ask(ucp_ep_h endpoint, const ReadRequest& reques
 void Worker::Answer(ucp_ep_h reader, const ReadRequest& request) {
   const bool valid = request.token == address_.token && request.bytes <= kMaxMessageBytes &&
                      LiesInPool(request.offset, request.bytes, pool_.bytes.size());
-  const ReadReply reply{.read = request.read, .refused = valid ? 0U : 1U};
+  ReadReply reply{.read = request.read};
+  if (requires_fast_path_ && request.bytes > 0) reply.refusal = Refusal::kSlowPath;
+  if (!valid) reply.refusal = Refusal::kUnknownPool;
   ucp_request_param_t parameters{};
   parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   parameters.flags = kMessageFlags;
   std::span<const std::byte> bytes;
-  if (valid && request.bytes > 0) {
+  if (reply.refusal == Refusal::kNone && request.bytes > 0) {
     bytes = pool_.bytes.subspan(request.offset, request.bytes);
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
     parameters.memh = registration_;

@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kv_transfer/gpu_context.h"
+#include "kv_transfer/mapped_pool.h"
 #include "kv_transfer/transport.h"
 #include "kv_transfer/ucx_context.h"
 #include "kv_transfer/ucx_wire.h"
@@ -37,7 +38,7 @@ class Worker {
   // Called from within Progress. The bytes last for the call.
   using ReplyHandler = absl::AnyInvocable<void(const ReadReply&, std::span<const std::byte>)>;
 
-  static absl::StatusOr<std::unique_ptr<Worker>> Create(PoolMemory pool, std::string_view host,
+  static absl::StatusOr<std::unique_ptr<Worker>> Create(PoolMemory pool, const TransportOptions& options,
                                                         ReplyHandler on_reply);
   ~Worker();
   Worker(const Worker&) = delete;
@@ -46,8 +47,11 @@ class Worker {
   ucp_worker_h handle() const { return worker_; }
   const PoolMemory& pool() const { return pool_; }
   const PoolAddress& address() const { return address_; }
+  bool requires_fast_path() const { return requires_fast_path_; }
   uint64_t NewReadId() { return ++reads_; }
 
+  // Null unless both pools are exported and on one GPU.
+  std::unique_ptr<MappedPool> Map(const PoolExport& pool) const;
   absl::StatusOr<Request> Get(ucp_ep_h endpoint, ucp_rkey_h key, uint64_t remote_address, uint64_t offset,
                               uint64_t bytes);
   static absl::StatusOr<Request> Ask(ucp_ep_h endpoint, const ReadRequest& request);
@@ -60,7 +64,7 @@ class Worker {
   void Wake() { ucp_worker_signal(worker_); }
 
  private:
-  Worker(PoolMemory pool, ReplyHandler on_reply);
+  Worker(PoolMemory pool, const TransportOptions& options, ReplyHandler on_reply);
 
   absl::Status StartWorker();
   absl::Status RegisterPool();
@@ -74,6 +78,7 @@ class Worker {
                               const ucp_am_recv_param_t* message);
 
   const PoolMemory pool_;
+  const bool requires_fast_path_;
   ReplyHandler on_reply_;
   std::unique_ptr<GpuContext> gpu_;  // Null for a pool in host memory.
   Context context_;

@@ -74,7 +74,8 @@ class Engine {
   // A stream to or from another worker has been opened. Messages may be sent to it from now on.
   virtual void AddPeer(PeerId peer) = 0;
   // Its hello has arrived and its fingerprint matches. Comes before any Deliver from it.
-  virtual void ConnectPeer(PeerId peer, std::string transport_address) = 0;
+  // `is_source` says that this worker will pull KV from it.
+  virtual void ConnectPeer(PeerId peer, std::string transport_address, bool is_source) = 0;
   virtual void Deliver(PeerId peer, HandoffMessage message) = 0;
   // Its stream has ended. Does nothing if the peer has already been removed.
   virtual void RemovePeer(PeerId peer) = 0;

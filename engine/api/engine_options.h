@@ -31,6 +31,7 @@ struct EngineOptions {
   int colocated_workers = 1;
 
   std::string kv_transport = "ucx";
+  bool kv_require_fast_path = false;
   double kv_lease_seconds = 30;
   double peer_timeout_seconds = 3;
   // The address that the transport may listen on. A loopback address keeps it off the network.

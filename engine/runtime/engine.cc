@@ -13,7 +13,7 @@
 #include "engine/runtime/loaded_model.h"
 #include "engine/runtime/step_waiter.h"
 #include "kv_transfer/transport.h"
-#include "kv_transfer/ucx_transport.h"
+#include "kv_transfer/transports.h"
 
 namespace baton {
 namespace {
@@ -28,6 +28,13 @@ WorkerCore::Options CoreOptions(const EngineOptions& options, const LoadedModel&
           .vocab_size = loaded.vocab_size,
           .lease_seconds = options.kv_lease_seconds,
           .peer_timeout_seconds = options.peer_timeout_seconds};
+}
+
+TransportOptions TransportOptionsOf(const EngineOptions& options) {
+  return {.host = options.host,
+          .require_fast_path = options.kv_require_fast_path,
+          .shares_gpu = options.colocated_workers > 1,
+          .patience_seconds = options.peer_timeout_seconds};
 }
 
 EngineInfo InfoOf(const EngineOptions& options, const LoadedModel& loaded) {
@@ -57,7 +64,8 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
 
   absl::Status Start(const EngineOptions& options) {
     const PoolMemory pool = {loaded_.backend->Pool(), loaded_.device.is_gpu, loaded_.device.gpu_index};
-    ABSL_ASSIGN_OR_RETURN(transport_, CreateUcxTransport(pool, options.host, this));
+    ABSL_ASSIGN_OR_RETURN(transport_,
+                          CreateTransport(options.kv_transport, pool, TransportOptionsOf(options), this));
     info_.transport_address = transport_->Address();
     thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
     return absl::OkStatus();
@@ -89,9 +97,11 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     Post([=, this] { core_.AddPeer(peer); });
   }
 
-  void ConnectPeer(PeerId peer, std::string transport_address) override {
-    Post([this, peer, address = std::move(transport_address)]() mutable {
-      if (core_.HasPeer(peer)) transport_->Connect(peer, std::move(address));
+  void ConnectPeer(PeerId peer, std::string transport_address, bool is_source) override {
+    Post([=, this, address = std::move(transport_address)]() mutable {
+      if (!core_.HasPeer(peer)) return;
+      transport_->Connect(peer, std::move(address));
+      if (is_source) transport_->ExpectPulls(peer);
     });
   }
 
@@ -194,9 +204,6 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const EngineOptions& options, Listener* listener) {
-  if (options.kv_transport != "ucx") {
-    return InvalidArgument("--kv-transport is '", options.kv_transport, "' but must be ucx");
-  }
   ABSL_ASSIGN_OR_RETURN(LoadedModel loaded, LoadAndStart(options));
   auto engine = std::make_unique<ThreadedEngine>(options, std::move(loaded), listener);
   ABSL_RETURN_IF_ERROR(engine->Start(options));

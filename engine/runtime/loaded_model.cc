@@ -14,6 +14,7 @@
 #include "engine/hub/hub.h"
 #include "engine/model/checkpoint.h"
 #include "engine/model/config.h"
+#include "kv_transfer/transports.h"
 
 namespace baton {
 namespace {
@@ -75,6 +76,7 @@ absl::Status StartBackend(const EngineOptions& options, const ModelConfig& confi
                  << WithCommas(config.max_model_len);
   }
   loaded.fingerprint["protocol"] = kHandoffProtocol;
+  loaded.fingerprint["kv_transport"] = options.kv_transport;
   loaded.fingerprint["kv_blocks"] = DescribeBlocks(loaded.pool.layout);
   loaded.fingerprint["kv_format"] = loaded.backend->Info().kv_tile_format;
   return loaded.backend->Start(loaded.pool.layout,
@@ -87,6 +89,7 @@ absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options) {
   const Instant began = std::chrono::steady_clock::now();
   LoadedModel loaded;
   ABSL_ASSIGN_OR_RETURN(loaded.device, ResolveDevice(options.device));
+  ABSL_RETURN_IF_ERROR(CheckTransport(options.kv_transport, loaded.device.is_gpu));
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
                         FetchModel(options.model, options.revision, ModelFiles::kMetadata));
   ABSL_ASSIGN_OR_RETURN(const ModelConfig config, LoadModelConfig(folder));

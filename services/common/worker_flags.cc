@@ -77,7 +77,8 @@ void AddKvFlags(FlagSet& flags, WorkerOptions& options) {
         return engine.block_size % 16 == 0 ? absl::OkStatus() : InvalidArgument("must be a multiple of 16");
       });
   flags.Add("--enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the KV of shared prefixes");
-  flags.Add("--kv-transport", &engine.kv_transport, "What carries KV between workers").OneOf({"ucx"});
+  flags.Add("--kv-transport", &engine.kv_transport, "What carries KV between workers").OneOf({"ucx", "nccl"});
+  flags.Add("--kv-require-fast-path", &engine.kv_require_fast_path, "Refuse to move KV over sockets");
   flags.Add("--kv-lease-seconds", &engine.kv_lease_seconds, "How long blocks are held for a silent peer")
       .Range(0.1, 86400);
   flags

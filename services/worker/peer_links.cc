@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::chrono::seconds kHelloTimeout{5};
 constexpr std::chrono::seconds kBackOff{1};
-// A mismatch lasts as long as the peer does. Trying again only repeats the warning.
+// A mismatch, or a path that is refused, lasts as long as the peer does. Trying again repeats the warning.
 constexpr std::chrono::seconds kMismatchBackOff{60};
 
 std::string FieldOf(const wire::Identity& identity, const std::string& field) {
@@ -160,7 +160,7 @@ absl::Status PeerLinks::Greet(PeerId peer, Link& link, const wire::PeerMessage& 
   ABSL_RETURN_IF_ERROR(dialled ? CompareFingerprints(self, other) : CompareFingerprints(other, self));
 
   link.state = State::kPaired;
-  engine_.ConnectPeer(peer, message.hello().transport_address());
+  engine_.ConnectPeer(peer, message.hello().transport_address(), /*is_source=*/dialled);
   LOG(INFO) << "paired with " << link.name;
   return absl::OkStatus();
 }
@@ -168,15 +168,16 @@ absl::Status PeerLinks::Greet(PeerId peer, Link& link, const wire::PeerMessage& 
 void PeerLinks::Drop(PeerId peer, Link& link, const absl::Status& status) {
   const State state = std::exchange(link.state, State::kClosing);
   if (state == State::kClosing) return;
+  const bool mismatch = absl::IsFailedPrecondition(status);
   if (state == State::kPaired) {
-    LOG(INFO) << "parted from " << link.name << ": " << status.message();
+    LOG(LEVEL(mismatch ? absl::LogSeverity::kWarning : absl::LogSeverity::kInfo))
+        << "parted from " << link.name << ": " << status.message();
   } else {
     LOG(WARNING) << "cannot pair with " << link.name << ": " << status.message();
   }
   engine_.RemovePeer(peer);
   link.stream->Close(status);
   if (dialled_.erase(link.incarnation) > 0) {
-    const bool mismatch = state == State::kAwaitingHello && absl::IsFailedPrecondition(status);
     retry_at_[link.incarnation] = Clock::now() + (mismatch ? kMismatchBackOff : kBackOff);
   }
 }

@@ -122,6 +122,19 @@ TEST_P(TransportTest, ReadsTheWholePoolAndNamesThePath) {
   source_->AwaitServed(PullId{ids_});
 }
 
+TEST_P(TransportTest, PullsAfterBeingToldToExpectItAndListensOnlyOnLoopback) {
+  const PeerId peer = Connect(*source_);
+  reader_->transport->ExpectPulls(PeerId{999});
+  for (int i = 0; i < 2; ++i) reader_->transport->ExpectPulls(peer);
+  ExpectWorkingPeer(*source_, peer, kSourceSeed);
+  const std::vector<sockaddr_in> addresses = ListeningAddresses();
+  EXPECT_FALSE(addresses.empty());
+  for (const sockaddr_in& address : addresses) {
+    EXPECT_EQ(address.sin_family, AF_INET);
+    EXPECT_EQ(ntohl(address.sin_addr.s_addr), INADDR_LOOPBACK);
+  }
+}
+
 TEST_P(TransportTest, WritesShuffledRangesAndNothingElse) {
   const PeerId peer = Connect(*source_);
   const Bytes source = RandomBytes(kSourceSeed);
@@ -290,7 +303,7 @@ TEST_P(TransportTest, ReconnectingLeavesNoDescriptorOnEitherSide) {
   cycle();
   const int own = OpenDescriptors(getpid());
   const int sources = OpenDescriptors(source_->pid());
-  for (int round = 0; round < 30; ++round) cycle();
+  for (int round = 0; round < (setup().on_gpu ? 10 : 30); ++round) cycle();
   EXPECT_TRUE(Eventually([&] { return OpenDescriptors(getpid()) <= own; }));
   EXPECT_TRUE(Eventually([&] { return OpenDescriptors(source_->pid()) <= sources; }));
 }

@@ -17,7 +17,9 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "kv_transfer/nccl_transport.h"
 #include "kv_transfer/ucx_transport.h"
+#include "tests/unit/kv_transfer/fake_nccl.h"
 
 #ifdef BATON_TEST_CUDA
 #include <cuda_runtime_api.h>
@@ -125,14 +127,23 @@ void Obey(const Message& message, LocalNode& node) {
   }
 }
 
+absl::StatusOr<std::unique_ptr<Transport>> CreateOverFakeNccl(PoolMemory pool,
+                                                              const TransportOptions& options,
+                                                              Transport::Listener* listener) {
+  return CreateNcclTransportOver(fake_nccl::Library(), pool, options, listener);
+}
+
 }  // namespace
 
 const std::vector<TransportSetup>& AllSetups() {
   static const std::vector<TransportSetup> setups = {
       {"UcxHost", CreateUcxTransport, false, {}, "cma"},
       {"UcxHostTcp", CreateUcxTransport, false, {{"UCX_TLS", "tcp"}}, "tcp"},
+      {"NcclFake", CreateOverFakeNccl, false, {}, "nccl"},
 #ifdef BATON_TEST_CUDA
-      {"UcxGpu", CreateUcxTransport, true, {}, "cuda_ipc"},
+      {"Nccl", CreateNcclTransport, true, {}, "nccl"},
+      {"UcxGpuGather", CreateUcxTransport, true, {}, "cuda_ipc"},
+      {"UcxGpu", CreateUcxTransport, true, {}, "cuda_ipc", {.use_gather_kernel = false}},
       {"UcxGpuTcp", CreateUcxTransport, true, {{"UCX_TLS", "tcp,cuda_copy"}}, "tcp"},
 #endif
   };
@@ -218,8 +229,13 @@ size_t Recorder::pulls_ended() {
   return pulled_.size();
 }
 
+size_t Recorder::serves_ended() {
+  const std::scoped_lock lock(mutex_);
+  return served_.size();
+}
+
 LocalNode::LocalNode(const TransportSetup& setup, uint64_t seed) : pool(setup.on_gpu, seed) {
-  absl::StatusOr<std::unique_ptr<Transport>> created = setup.create(pool.memory(), "127.0.0.1", &recorder);
+  absl::StatusOr<std::unique_ptr<Transport>> created = setup.create(pool.memory(), setup.options, &recorder);
   CHECK_OK(created.status());
   transport = *std::move(created);
 }

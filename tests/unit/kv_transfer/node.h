@@ -25,10 +25,12 @@ using Bytes = std::vector<uint8_t>;  // Unoptimised, a vector of std::byte is sl
 // One way to run the conformance suite. A new transport adds its own to AllSetups.
 struct TransportSetup {
   std::string name;
-  absl::StatusOr<std::unique_ptr<Transport>> (*create)(PoolMemory, std::string_view, Transport::Listener*);
+  absl::StatusOr<std::unique_ptr<Transport>> (*create)(PoolMemory, const TransportOptions&,
+                                                       Transport::Listener*);
   bool on_gpu = false;
   std::map<std::string, std::string> environment;
   std::string path;
+  TransportOptions options = {.shares_gpu = true, .patience_seconds = 60};
 };
 
 const std::vector<TransportSetup>& AllSetups();
@@ -65,6 +67,7 @@ class Recorder final : public Transport::Listener {
   absl::StatusOr<std::string> AwaitPulled(PullId pull);
   void AwaitServed(PullId pull);
   size_t pulls_ended();
+  size_t serves_ended();
 
  private:
   std::mutex mutex_;

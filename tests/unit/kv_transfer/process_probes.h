@@ -1,6 +1,8 @@
 // What the kernel says about a process of the test's own.
 #pragma once
 
+#include <netinet/in.h>
+#include <sys/socket.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -10,6 +12,7 @@
 #include <iterator>
 #include <string>
 #include <thread>
+#include <vector>
 
 namespace baton {
 
@@ -17,6 +20,21 @@ inline std::filesystem::path ProcFolder(pid_t pid) { return "/proc/" + std::to_s
 
 inline int OpenDescriptors(pid_t pid) {
   return static_cast<int>(std::distance(std::filesystem::directory_iterator(ProcFolder(pid) / "fd"), {}));
+}
+
+// The addresses of this process's listening sockets, apart from Unix ones. Only IPv4 ones are whole.
+inline std::vector<sockaddr_in> ListeningAddresses() {
+  std::vector<sockaddr_in> addresses;
+  for (int descriptor = 0; descriptor < 1024; ++descriptor) {
+    int listening = 0;
+    socklen_t size = sizeof(listening);
+    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || listening == 0) continue;
+    sockaddr_in address{};
+    size = sizeof(address);
+    if (getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size) != 0) continue;
+    if (address.sin_family != AF_UNIX) addresses.push_back(address);
+  }
+  return addresses;
 }
 
 // Whether CMA is allowed here: the kernel checks the permission before the address.

@@ -2,9 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <linux/capability.h>
-#include <netinet/in.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -111,29 +109,34 @@ TEST(UcxTransport, LeavesALazyPoolUntouched) {
   const absl::Cleanup unmap = [memory] { munmap(memory, kBytes); };
   Recorder recorder;
   const auto transport =
-      CreateUcxTransport({{static_cast<std::byte*>(memory), kBytes}}, "localhost", &recorder);
+      CreateUcxTransport({{static_cast<std::byte*>(memory), kBytes}}, {.host = "localhost"}, &recorder);
   ASSERT_OK(transport);
   std::vector<unsigned char> resident(kBytes / getpagesize());
   ASSERT_EQ(mincore(memory, kBytes, resident.data()), 0);
   EXPECT_EQ(std::ranges::count_if(resident, [](unsigned char page) { return (page & 1) != 0; }), 0);
 }
 
-TEST(UcxTransport, ListensOnlyOnLoopbackForALoopbackHost) {
-  const LocalNode node(Host(), 1);
-  int listeners = 0;
-  for (int descriptor = 0; descriptor < 256; ++descriptor) {
-    int listening = 0;
-    socklen_t size = sizeof(listening);
-    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || listening == 0) continue;
-    sockaddr_in address{};
-    size = sizeof(address);
-    ASSERT_EQ(getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size), 0);
-    if (address.sin_family == AF_UNIX) continue;  // The CUDA driver has one.
-    EXPECT_EQ(address.sin_family, AF_INET);
-    EXPECT_EQ(ntohl(address.sin_addr.s_addr), INADDR_LOOPBACK);
-    ++listeners;
-  }
-  EXPECT_GT(listeners, 0);
+TEST(UcxTransport, OpensItsEndpointWhenPullsAreExpected) {
+  const RemoteNode source(Host(), 1);
+  LocalNode reader(Host(), 2);
+  const int before = OpenDescriptors(source.pid());
+  reader.transport->Connect(PeerId{1}, source.address());
+  reader.transport->ExpectPulls(PeerId{1});
+  EXPECT_TRUE(Eventually([&] { return OpenDescriptors(source.pid()) > before; }));
+}
+
+TEST(UcxTransport, MovesNothingOverTcpIfEitherSideRequiresAFastPath) {
+  TransportSetup strict = Host();
+  strict.options.require_fast_path = true;
+  LocalNode fast(strict, 1);
+  const LocalNode fast_source(strict, 3);
+  setenv("UCX_TLS", "tcp", 1);
+  LocalNode slow(Host(), 2);
+  EXPECT_THAT(CreateUcxTransport(slow.pool.memory(), strict.options, &slow.recorder), FailsWith("only tcp"));
+  unsetenv("UCX_TLS");
+  EXPECT_THAT(PullAll(fast, slow.transport->Address()), FailsWith("which --kv-require-fast-path refuses"));
+  EXPECT_THAT(PullAll(slow, fast_source.transport->Address()), FailsWith("which the peer refuses"));
+  EXPECT_TRUE(fast.pool.Read() == RandomBytes(1) && slow.pool.Read() == RandomBytes(2));
 }
 
 TEST(UcxTransport, HandlesNoSignal) {
@@ -147,12 +150,12 @@ TEST(UcxTransport, HandlesNoSignal) {
 
 TEST(UcxTransport, NamesWhatKeepsItFromStarting) {
   Recorder recorder;
-  EXPECT_THAT(CreateUcxTransport({}, "127.0.0.1", &recorder), FailsWith("pool"));
+  EXPECT_THAT(CreateUcxTransport({}, {}, &recorder), FailsWith("pool"));
   std::array<std::byte, 64> pool{};
-  EXPECT_THAT(CreateUcxTransport({pool, /*on_gpu=*/true, /*gpu_index=*/999}, "127.0.0.1", &recorder),
+  EXPECT_THAT(CreateUcxTransport({pool, /*on_gpu=*/true, /*gpu_index=*/999}, {}, &recorder),
               FailsWith("CUDA"));
   setenv("UCX_TLS", "pigeon", 1);
-  EXPECT_THAT(CreateUcxTransport({pool}, "127.0.0.1", &recorder), FailsWith("UCX_TLS"));
+  EXPECT_THAT(CreateUcxTransport({pool}, {}, &recorder), FailsWith("UCX_TLS"));
   unsetenv("UCX_TLS");
 }
 

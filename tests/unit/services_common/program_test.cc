@@ -65,7 +65,7 @@ TEST(FlagsTest, ErrorsNameTheFlagTheValueAndTheLimit) {
       {{"--block-size", "24"}, "--block-size is '24' but must be a multiple of 16"},
       {{"--device", "cuda:x"}, "must be auto, cpu, cuda or cuda:N"},
       {{"--dtype", "float16"}, "--dtype is 'float16' but must be auto or bfloat16"},
-      {{"--kv-transport", "nccl"}, "must be ucx"},
+      {{"--kv-transport", "nixl"}, "must be ucx or nccl"},
       {{"--tensor-parallel-size", "2"}, "must be 1"},
       {{"--enable-prefix-caching=maybe"}, "must be true or false"},
       {{"--lora_modules", "a=b", "c=d"}, "--lora-modules is not supported"},

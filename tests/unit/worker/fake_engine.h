@@ -59,10 +59,11 @@ class FakeEngine final : public Engine {
     ++peers_added;
   }
 
-  void ConnectPeer(PeerId peer, std::string transport_address) override {
+  void ConnectPeer(PeerId peer, std::string transport_address, bool is_source) override {
     const std::scoped_lock lock(mutex_);
     peers_.at(peer) = std::move(transport_address);
     ++peers_connected;
+    sources_connected += is_source ? 1 : 0;
   }
 
   void Deliver(PeerId peer, HandoffMessage message) override {
@@ -114,6 +115,7 @@ class FakeEngine final : public Engine {
   std::atomic<bool> stuck = false;
   std::atomic<int> peers_added = 0;
   std::atomic<int> peers_connected = 0;
+  std::atomic<int> sources_connected = 0;
 
  private:
   struct Sequence {

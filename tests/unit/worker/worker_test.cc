@@ -297,6 +297,8 @@ TEST_F(PairTest, OneLinkCarriesEveryHandoff) {
   TestRouter to_prefill(prefill_.Load());
   for (int i = 0; i < 2; ++i) EXPECT_EQ(Serve(router_, decode_, to_prefill, &prefill_), "11(remote).");
   EXPECT_EQ(decode_.engine->peers_added, 1);
+  EXPECT_EQ(decode_.engine->sources_connected, 1);
+  EXPECT_EQ(prefill_.engine->sources_connected, 0);
   EXPECT_EQ(decode_.engine->Peers().begin()->second, absl::StrCat("ucx", prefill_.port()));
   EXPECT_EQ(prefill_.engine->Peers().begin()->second, absl::StrCat("ucx", decode_.port()));
 
