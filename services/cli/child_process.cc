@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <system_error>
 #include <utility>
 
 #include "base/status.h"
@@ -106,6 +107,16 @@ void ReadOutput(int descriptor, const ChildProcess::OutputHandler& on_output) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::filesystem::path> FindSibling(std::string_view name) {
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return absl::NotFoundError(absl::StrCat("cannot read /proc/self/exe: ", error.message()));
+  std::filesystem::path program = self.parent_path() / name;
+  if (std::filesystem::exists(program, error)) return program;
+  return absl::NotFoundError(absl::StrCat(program.string(), " is missing; it must be beside ", self.string(),
+                                          ", so link to that program instead of copying it"));
+}
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const std::filesystem::path& program,
                                                                   std::vector<std::string> arguments,

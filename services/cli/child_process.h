@@ -16,6 +16,9 @@
 
 namespace baton::cli {
 
+// The program of that name in this program's folder.
+absl::StatusOr<std::filesystem::path> FindSibling(std::string_view name);
+
 // A child has a session of its own, so that a terminal's Ctrl-C reaches only its parent, which then chooses
 // the order in which its children stop.
 class ChildProcess {

@@ -13,4 +13,7 @@ absl::Status Demo(int argc, const char* const* argv);
 absl::Status Chat(int argc, const char* const* argv);
 absl::Status ShowStatus(int argc, const char* const* argv);
 
+// Has commands of its own.
+absl::Status Bench(int argc, const char* const* argv);
+
 }  // namespace baton::cli

@@ -33,16 +33,6 @@ absl::Status CheckPortsAreFree(const RouterOptions& router) {
   return Listen(router.host, router.grpc_port, "--grpc-port").status();
 }
 
-absl::StatusOr<fs::path> FindSibling(std::string_view name) {
-  std::error_code error;
-  const fs::path self = fs::read_symlink("/proc/self/exe", error);
-  if (error) return absl::NotFoundError(absl::StrCat("cannot read /proc/self/exe: ", error.message()));
-  fs::path program = self.parent_path() / name;
-  if (fs::exists(program, error)) return program;
-  return absl::NotFoundError(absl::StrCat(program.string(), " is missing; it must be beside ", self.string(),
-                                          ", so link to that program instead of copying it"));
-}
-
 absl::StatusOr<fs::path> MakeTemporaryFolder() {
   std::error_code error;
   const fs::path parent = fs::temp_directory_path(error);

@@ -107,7 +107,7 @@ def running_stream(url, tokens):
 
 def test_help_version_and_wrong_usage(baton):
     assert re.fullmatch(r"baton \d+\.\d+\.\d+\n", baton("--version").stdout)
-    for command in ("serve", "demo", "chat", "status"):
+    for command in ("serve", "demo", "chat", "status", "bench"):
         assert f"  {command} " in baton("--help").stdout
         assert f"baton {command}" in baton(command, "--help").stdout
     assert {"--prefill-workers", "--api-key", "--max-num-seqs"} <= set(baton("serve", "--help").stdout.split())
