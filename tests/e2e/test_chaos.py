@@ -87,12 +87,17 @@ class Chaos:
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("path", ["fastest", "tcp"])
+@pytest.mark.parametrize("path", ["ucx", "tcp", "nccl"])
 def test_chaos(start_tiny, calm, device, pytestconfig, path):
+    """`ucx` is the fastest path that UCX finds, and `tcp` is UCX held to that."""
+    if path == "nccl" and device == "cpu":
+        pytest.skip("NCCL needs a GPU")
     seed, requests, faults = (pytestconfig.getoption(f"--chaos-{name}") for name in ("seed", "requests", "faults"))
     with start_tiny(
         f"--kv-lease-seconds={LEASE_SECONDS}",
         "--peer-timeout-seconds=3",
+        f"--kv-transport={'nccl' if path == 'nccl' else 'ucx'}",
+        "--colocated-workers=4",
         prefill=[[], []],
         decode=[[], []],
         router=[f"--worker-timeout-seconds={WORKER_TIMEOUT_SECONDS}"],
@@ -116,6 +121,10 @@ def test_chaos(start_tiny, calm, device, pytestconfig, path):
     print(f"\n{len(replies)} requests; faults: {dict(sorted(chaos.injected.items()))}")
     print(f"requests by their moves: {dict(sorted(moves.items()))}")
     print(f"prompts computed by a decode worker: {sum(trace['prefill_worker'] is None for trace in traces)}")
+    paths = Counter(trace["transfer"]["path"] for trace in traces if (trace.get("transfer") or {}).get("bytes"))
+    print(f"hand-offs by their path: {dict(paths)}")
     assert_same(replies, calm)
+    fastest = {"cuda_ipc"} if device == "cuda" else {"cma", "tcp"}
+    assert paths and set(paths) <= (fastest if path == "ucx" else {path})
     assert sum(scrape("baton_requests_total", code=code) for code in ("200", "499")) == counted + len(replies)
     assert scrape("baton_migrations_total") > 0

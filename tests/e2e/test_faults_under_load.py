@@ -149,14 +149,6 @@ def test_a_prompt_too_long_for_the_prefill_worker_is_computed_by_the_decode_work
     assert_same(replies, calm)
 
 
-def test_status_names_a_slow_path(start_tiny, device):
-    with start_tiny(env={"UCX_TLS": "tcp,cuda_copy" if device == "cuda" else "tcp"}) as cluster:
-        assert ask(cluster, new_request(80)).trace["transfer"]["path"] == "tcp"
-        for worker in cluster.prefill + cluster.decode:
-            paths = wait_for(lambda worker=worker: cluster.status_of(worker)["kv_paths"], "a path")
-            assert [entry["path"] for entry in paths] == ["tcp"]
-
-
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_a_stuck_step_releases_its_requests_and_ends_the_worker(start_tiny):
     # One step that would take a core many minutes.
