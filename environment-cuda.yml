@@ -7,6 +7,7 @@ dependencies:
   - cuda-cudart-static
   - cuda-cccl
   - libcublas-dev
+  - nccl>=2.28 # Only loaded at run time, for --kv-transport nccl.
   # nvcc's package asks for a compiler. These are environment.yml's, which are downloaded already.
   - gcc_impl_linux-64=14
   - sysroot_linux-64=2.28

@@ -41,11 +41,7 @@ copy_binary() {
   sed -i "s|$(as_pattern "$env")|$(slashes "$env")|g" "$2"
   local name
   for name in $(patchelf --print-needed "$2"); do
-    if [[ $name =~ ^lib(cublas|cudart|nccl) ]]; then
-      copy_nvidia_library "$name"
-    elif [[ -e $env/lib/$name ]]; then
-      copy_from_environment "lib/$name"
-    fi
+    [[ ! -e $env/lib/$name ]] || copy_from_environment "lib/$name"
   done
 }
 
@@ -56,11 +52,18 @@ copy_from_environment() {
   copy_binary "$env/$1" "$bundle/$1"
 }
 
-# Unchanged, as NVIDIA's licence asks. The driver's own libraries always come from the host.
-copy_nvidia_library() {
-  $with_nvidia && [[ -n $cuda_libraries && ! -e $bundle/lib/$1 ]] || return 0
-  [[ -e $cuda_libraries/$1 ]] || die "$1 is not in $cuda_libraries"
-  cp -L "$cuda_libraries/$1" "$bundle/lib/$1"
+# The programs load these at run time, so none lists them. Unchanged, as NVIDIA's licence asks. The driver's own
+# libraries always come from the host.
+copy_nvidia_libraries() {
+  local cublas nccl
+  cublas=$(cache_value CUDA_cublasLt_LIBRARY)
+  nccl=$(cache_value BATON_NCCL_LIBRARY)
+  cp -L "$cublas" "$bundle/lib/$(patchelf --print-soname "$cublas")"
+  if [[ -e $nccl ]]; then
+    cp -L "$nccl" "$bundle/lib/libnccl.so.2"
+  else
+    say "the CUDA toolkit has no NCCL, so --kv-transport nccl will need the host's libnccl.so.2"
+  fi
 }
 
 # copy_programs FOLDER PATH_TO_LIB
@@ -117,7 +120,8 @@ copy_licences() {
   sort -u -o "$folder/THIRD_PARTY" "$folder/THIRD_PARTY"
   [[ -d $folder/ucx ]] || say "conda's package cache was cleaned, so the bundle names its licences without their texts"
   if $with_nvidia && [[ -n $cuda_libraries ]]; then
-    echo "NVIDIA's libraries: the CUDA Toolkit End User License Agreement" >>"$folder/THIRD_PARTY"
+    echo "cuBLASLt: the CUDA Toolkit End User License Agreement" >>"$folder/THIRD_PARTY"
+    [[ ! -e $bundle/lib/libnccl.so.2 ]] || echo "NCCL: BSD-3-Clause, copyright NVIDIA Corporation" >>"$folder/THIRD_PARTY"
   fi
 }
 
@@ -127,6 +131,7 @@ fill_bundle() {
   copy_programs bin ../lib
   if $with_tests; then copy_programs tests/bin ../../lib; fi
   copy_plug_ins
+  if $with_nvidia && [[ -n $cuda_libraries ]]; then copy_nvidia_libraries; fi
   copy_licences
   for schema in "$root"/proto/baton/v1/*.proto; do
     install -D -m 644 "$schema" "$bundle/share/${schema#"$root"/}"
