@@ -2,8 +2,8 @@
 //
 // Both walk tiles of keys that are aligned to absolute positions, and a tile that a query cannot see leaves
 // its sums exactly as they were. So a query's bits do not depend on which other queries share its thread
-// block. Keys and values that no query of the block can see are never read. attention_plan.h makes the lists
-// of work.
+// block. Keys and values that no query of the block can see may hold anything. attention_plan.h makes the
+// lists of work.
 #pragma once
 
 #include <cstdint>
@@ -60,13 +60,18 @@ struct PrefillAttentionParams {
   int num_groups = 0;
 };
 
+// Takes Hopper's own kernel where there is one for the head size, and otherwise the portable one. Their last
+// bits differ.
 cudaError_t LaunchPrefillAttention(const PrefillAttentionParams& params, Stream stream);
+cudaError_t LaunchPortablePrefillAttention(const PrefillAttentionParams& params, Stream stream);
 
 // Decode attention cuts every sequence into pieces at the same absolute positions, takes a softmax over each,
 // and folds the pieces from left to right. The arithmetic is the same whether one thread block folds them as
 // it goes or many store them for the merge. Early pieces are short so that one short sequence still spreads
 // out.
-BATON_HOST_DEVICE constexpr int EndOfPiece(int tile) { return (tile | (tile < 64 ? 1 : 7)) + 1; }
+BATON_HOST_DEVICE constexpr int EndOfPiece(int tile) {
+  return (tile | (tile < 64 ? 1 : tile < 512 ? 3 : 7)) + 1;
+}
 
 // A run of pieces for one group.
 struct DecodeTask {

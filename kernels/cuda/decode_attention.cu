@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kMergeBlocks = 128;
 constexpr int kMergeThreads = 128;
-constexpr int kMergeColumns = 4;  // For each thread.
-constexpr int kMergeBatch = 16;   // Partials that are loaded before any is used.
+constexpr int kMergeColumns = 2;  // For each thread.
+constexpr int kMergeBatch = 24;   // Partials that are loaded before any is used.
 
 template <int kHeadDim>
 using DecodeStream = TileStream<kHeadDim, kDecodeGroupQueries>;
@@ -236,27 +236,27 @@ __global__ void __launch_bounds__(kAttentionThreads)
 __device__ void Merge(const DecodeAttentionParams& params, const DecodeMerge& merge, int kv_head,
                       int column) {
   using Columns = Partial<kMergeColumns>;
+  const float* start = PartialAt(params, merge.first_partial, kv_head);
+  const auto stride = static_cast<int>(PartialAt(params, merge.group.num_queries, 0) - params.partials);
   Columns folded;
   for (int first = 0; first < merge.num_partials; first += kMergeBatch) {
     Columns batch[kMergeBatch];
 #pragma unroll
     for (int i = 0; i < kMergeBatch; ++i) {
       // Loads behind a branch would be made one after another, so the last partial is read again instead.
-      const int piece = min(first + i, merge.num_partials - 1);
-      const float* stored = PartialAt(params, merge.first_partial + piece * merge.group.num_queries, kv_head);
+      const float* stored = start + min(first + i, merge.num_partials - 1) * stride;
       const float2 header = *reinterpret_cast<const float2*>(stored + params.attention.heads.head_dim);
-      const float4 sums = *reinterpret_cast<const float4*>(stored + column);
-      batch[i] = {header.x, header.y, {sums.x, sums.y, sums.z, sums.w}};
+      const float2 sums = *reinterpret_cast<const float2*>(stored + column);
+      batch[i] = {header.x, header.y, {sums.x, sums.y}};
     }
 #pragma unroll
     for (int i = 0; i < kMergeBatch; ++i) folded.Fold(first + i < merge.num_partials ? batch[i] : Columns{});
   }
-  Bf16* out = OutputOf(params.attention, merge.group, kv_head, merge.query) + column;
-  folded.WritePair(0, out);
-  folded.WritePair(2, out + 2);
+  folded.WritePair(0, OutputOf(params.attention, merge.group, kv_head, merge.query) + column);
 }
 
-__global__ void __launch_bounds__(kMergeThreads)
+// Without the second bound, ptxas saves registers by making a batch's loads one after another.
+__global__ void __launch_bounds__(kMergeThreads, 1)
     MergePartials(const __grid_constant__ DecodeAttentionParams params) {
   LetNextKernelStart();
   const DeviceList<DecodeMerge> merges = *params.merges;

@@ -37,8 +37,7 @@ __device__ uint32_t StageStart(const ProductParams& params, unsigned stage) {
   return SharedBase() + stage % kStages * StageBytes(params.rows);
 }
 
-// A barrier of the whole block that, unlike __syncthreads, its warps may reach in different places.
-__device__ void MeetOtherRole() { asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory"); }
+__device__ void MeetOtherRole() { WaitAtNumberedBarrier<kThreads>(1); }
 
 __device__ int FirstOutput() { return blockIdx.x * kOutputsPerBlock; }
 

@@ -35,6 +35,10 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], uint32_t addre
                : "r"(address));
 }
 
+__device__ inline void StoreZeroChunk(uint32_t address) {
+  asm volatile("st.shared.v4.b32 [%0], {%1,%1,%1,%1};" ::"r"(address), "r"(0) : "memory");
+}
+
 // Exactly 1 at 0, and exactly 0 at -infinity.
 __device__ inline float Exp2(float x) {
   float result;

@@ -26,11 +26,13 @@ struct DeviceList {
   int size = 0;
 };
 
+// A stream, and what launches need to know of its GPU.
 struct Stream {
   cudaStream_t handle = nullptr;
-  // Programmatic dependent launch: a kernel starts while the one before it still runs, and waits for it just
-  // before touching its results. Only the sm_90 code contains that wait.
-  bool overlap_launches = false;
+  // Whether the sm_90a code runs. Only that has Hopper's own kernels, and programmatic dependent launch: a
+  // kernel starts while the one before it still runs, and waits for it just before touching its results.
+  bool is_hopper = false;
+  int multiprocessors = 1;
 };
 
 }  // namespace baton::cuda

@@ -29,7 +29,7 @@ namespace cuda {
 namespace {
 
 // Raised by any change to a kernel that can change a bit of its results.
-constexpr int kNumericsVersion = 2;
+constexpr int kNumericsVersion = 3;
 
 absl::Status NotStarted() { return absl::FailedPreconditionError("the CUDA back end has not been started"); }
 
@@ -39,7 +39,7 @@ class CudaBackend final : public Backend {
       : options_(options),
         gpu_(std::move(gpu)),
         owned_stream_(std::move(stream)),
-        stream_{owned_stream_.get(), gpu_.can_overlap_launches()},
+        stream_(gpu_.Describe(owned_stream_.get())),
         arena_(stream_.handle),
         uploader_(stream_.handle, options.threads) {}
 

@@ -42,7 +42,10 @@ absl::StatusOr<Gpu> FindGpu(int index) {
   }
   cudaDeviceProp properties{};
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaGetDeviceProperties(&properties, index), "describing the GPU"));
-  Gpu gpu{.index = index, .name = properties.name, .architecture = properties.major * 10 + properties.minor};
+  Gpu gpu{.index = index,
+          .name = properties.name,
+          .architecture = properties.major * 10 + properties.minor,
+          .multiprocessors = properties.multiProcessorCount};
   if (gpu.architecture < kOldestArchitecture) {
     return Unusable("GPU ", index, " (", gpu.name, ") has compute capability ", properties.major, ".",
                     properties.minor, " but bf16 kernels need 8.0 or later");

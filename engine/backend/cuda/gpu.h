@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kernels/cuda/types.h"
 
 namespace baton::cuda {
 
@@ -11,9 +12,10 @@ struct Gpu {
   int index = 0;
   std::string name;
   int architecture = 0;  // 90 for compute capability 9.0.
+  int multiprocessors = 0;
 
-  // Newer GPUs run the sm_80 code, which lacks the wait that Stream::overlap_launches needs.
-  bool can_overlap_launches() const { return architecture == 90; }
+  // Newer GPUs run the sm_80 code.
+  Stream Describe(cudaStream_t stream) const { return {stream, architecture == 90, multiprocessors}; }
 };
 
 // Creates no context, so it takes no GPU memory.

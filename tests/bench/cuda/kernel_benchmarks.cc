@@ -186,7 +186,7 @@ class KernelBench {
 absl::StatusOr<std::string> BenchmarkKernels() {
   ABSL_ASSIGN_OR_RETURN(const Gpu gpu, FindGpu(0));
   ABSL_ASSIGN_OR_RETURN(const OwnedStream stream, NewStream());
-  KernelBench bench({stream.get(), gpu.can_overlap_launches()});
+  KernelBench bench(gpu.Describe(stream.get()));
   ABSL_RETURN_IF_ERROR(bench.SetUp());
   ABSL_ASSIGN_OR_RETURN(const double ceiling, bench.ReadCeiling());
 

@@ -1,9 +1,10 @@
-// Both attention kernels, over shuffled blocks in which everything that a step may not read is NaN.
+// The attention kernels, over shuffled blocks in which everything that a step may not read is NaN.
 #include "kernels/cuda/attention.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <numeric>
@@ -30,7 +31,8 @@ struct Range {
   int end = 0;
 };
 
-enum class Kernel : uint8_t { kPrefill, kDecode };
+enum class Kernel : uint8_t { kPrefill, kPortablePrefill, kDecode };
+constexpr std::array kKernels = {Kernel::kPrefill, Kernel::kPortablePrefill, Kernel::kDecode};
 
 constexpr DecodeResources kNoSplits{.num_queues = 3, .max_partials = 0};
 constexpr DecodeResources kSomeSplits{.num_queues = 5, .max_partials = 64};
@@ -49,15 +51,26 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
     return static_cast<int>(sequences_.size()) - 1;
   }
 
+  // Doubles the keys every 300 positions.
+  void GrowKeys(int sequence, int length) {
+    constexpr int kOneDoubling = 1 << 7;
+    for (int position = 0; position < length; ++position) {
+      Bf16* keys = &sequences_[sequence][position * heads().qkv_width() + out_width()];
+      for (int i = 0; i < heads().num_kv_heads * heads().head_dim; ++i)
+        keys[i].bits += position / 300 * kOneDoubling;
+    }
+  }
+
   // One launch, from a new pool. Returns the output rows of `ranges`, in order.
   std::vector<Bf16> Attend(Kernel kernel, const std::vector<Range>& ranges,
                            DecodeResources resources = kSomeSplits) {
     std::vector<AttentionSpan> spans;
     const AttentionParams params = Stage(ranges, spans);
-    if (kernel == Kernel::kPrefill) {
+    if (kernel != Kernel::kDecode) {
       const std::vector<QueryGroup> groups = PlanPrefill(spans, heads(), params.window);
-      EXPECT_EQ(LaunchPrefillAttention({params, Upload(groups), static_cast<int>(groups.size())}, stream()),
-                cudaSuccess);
+      const auto launch =
+          kernel == Kernel::kPrefill ? LaunchPrefillAttention : LaunchPortablePrefillAttention;
+      EXPECT_EQ(launch({params, Upload(groups), static_cast<int>(groups.size())}, stream()), cudaSuccess);
     } else {
       const DecodePlan plan = PlanDecode(spans, heads(), params.window, resources);
       const int floats = resources.max_partials * heads().num_kv_heads * PartialFloats(heads().head_dim);
@@ -160,10 +173,10 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
   std::vector<std::vector<Bf16>> sequences_;  // [position][queries, keys, values]
 };
 
-TEST_P(AttentionTest, BothKernelsMatchTheReference) {
+TEST_P(AttentionTest, EveryKernelMatchesTheReference) {
   const int first = NewSequence(130);
   const int second = NewSequence(400);
-  for (const Kernel kernel : {Kernel::kPrefill, Kernel::kDecode}) {
+  for (const Kernel kernel : kKernels) {
     const std::vector<Bf16> out = Attend(kernel, {{first, 0, 130}, {second, 381, 400}});
     for (const int position : {0, 1, 15, 16, 42, 63, 64, 100, 127, 128, 129}) {
       ExpectReference(Rows(out, position, 1), first, position);
@@ -176,7 +189,7 @@ TEST_P(AttentionTest, BothKernelsMatchTheReference) {
 TEST_P(AttentionTest, ARowsBitsDependOnNeitherItsChunkNorItsNeighbours) {
   const int sequence = NewSequence(300);
   const int other = NewSequence(90);
-  for (const Kernel kernel : {Kernel::kPrefill, Kernel::kDecode}) {
+  for (const Kernel kernel : kKernels) {
     const std::vector<Bf16> whole = Attend(kernel, {{sequence, 0, 300}});
     EXPECT_TRUE(std::ranges::all_of(whole, [](Bf16 value) { return std::isfinite(ToDouble(value)); }));
 
@@ -185,6 +198,22 @@ TEST_P(AttentionTest, ARowsBitsDependOnNeitherItsChunkNorItsNeighbours) {
       chunks.push_back({sequence, chunks.size() == 1 ? 0 : chunks.back().end, end});
     }
     EXPECT_TRUE(Rows(Attend(kernel, chunks), 7, 300) == whole);
+  }
+}
+
+// Each tile's largest score leads all before it by so much that the sums must shrink, or by so little that
+// they need not. The rows are many, so that one thread block takes several groups in turn.
+TEST_P(AttentionTest, PrefillFollowsScoresThatKeepGrowing) {
+  constexpr int kLength = 1500;
+  const int sequence = NewSequence(kLength);
+  GrowKeys(sequence, kLength);
+  UseMultiprocessors(3);
+  for (const Kernel kernel : {Kernel::kPrefill, Kernel::kPortablePrefill}) {
+    const std::vector<Bf16> whole = Attend(kernel, {{sequence, 0, kLength}});
+    for (const int position : {255, 256, 700, 1023, kLength - 1}) {
+      ExpectReference(Rows(whole, position, 1), sequence, position);
+    }
+    EXPECT_TRUE(Attend(kernel, {{sequence, 0, 777}, {sequence, 777, kLength}}) == whole);
   }
 }
 
@@ -207,7 +236,8 @@ INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
                          testing::Values(Shape{{8, 2, 128}, 64}, Shape{{3, 1, 64}, 16}, Shape{{7, 1, 32}, 48},
                                          Shape{{2, 2, 96}, 128}, Shape{{2, 1, 256}, 32},
                                          Shape{{20, 1, 32}, 64}, Shape{{4, 1, 128}, 16, 37},
-                                         Shape{{6, 2, 64}, 64, 700}, Shape{{1, 1, 64}, 32, 1}));
+                                         Shape{{6, 2, 64}, 64, 700}, Shape{{1, 1, 64}, 32, 1},
+                                         Shape{{7, 1, 128}, 48, 300}, Shape{{2, 2, 64}, 256}));
 
 }  // namespace
 }  // namespace baton::cuda

@@ -46,11 +46,12 @@ class GpuTest : public testing::Test {
   void SetUp() override {
     if (const absl::Status status = ProbeCuda(0); !status.ok()) GTEST_SKIP() << status.message();
     owned_stream_ = NewStream().value();
-    stream_ = {owned_stream_.get(), FindGpu(0)->can_overlap_launches()};
+    stream_ = FindGpu(0)->Describe(owned_stream_.get());
     arena_ = std::make_unique<DeviceArena>(stream_.handle);
   }
 
   Stream stream() const { return stream_; }
+  void UseMultiprocessors(int count) { stream_.multiprocessors = count; }
   DeviceArena& arena() { return *arena_; }
   std::mt19937& random() { return random_; }
 

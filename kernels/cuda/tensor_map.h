@@ -1,0 +1,13 @@
+// Describes a matrix to the tensor copy engine of sm_90.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/types.h"
+
+namespace baton::cuda {
+
+// A row-major matrix that is copied in boxes of `box_rows` rows of 128 bytes, each into a panel (hopper.cuh).
+cudaError_t MapMatrix(const Bf16* data, int rows, int columns, int box_rows, CUtensorMap* map);
+
+}  // namespace baton::cuda
