@@ -24,6 +24,7 @@ namespace baton::nccl {
 // Random. Tells a transport from a later one behind the same port.
 enum class Token : uint64_t {};
 
+// NOLINTNEXTLINE(bugprone-tagged-union-member-count): the token is no tag.
 struct PoolAddress {
   Token token{};
   uint64_t bytes = 0;

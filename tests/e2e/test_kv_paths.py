@@ -91,6 +91,15 @@ def test_nccl_gives_the_same_answer_between_workers_on_one_gpu(start_tiny, calm)
 
 
 @on_gpu
+def test_nccl_workers_that_share_a_gpu_unawares_say_what_to_do(start_tiny, calm):
+    with start_tiny("--kv-transport=nccl") as cluster:
+        reply = ask(cluster, new_request(80))
+        cluster.wait_idle()
+    assert_same([reply], calm)
+    assert any("--colocated-workers" in worker.log.read_text() for worker in cluster.prefill + cluster.decode)
+
+
+@on_gpu
 def test_workers_with_different_transports_are_never_paired(start_tiny):
     with start_tiny(prefill=[["--kv-transport=nccl"]]) as cluster:
         assert ask(cluster, new_request(80)).trace["prefill_worker"] is None
