@@ -21,9 +21,11 @@
 
 namespace baton {
 
-enum class DType : uint8_t { kBf16, kF16, kF32 };
+// kFp8 is E4M3: no infinities, and 448 at most. Conversions to it saturate, and round to nearest, ties to
+// even.
+enum class DType : uint8_t { kBf16, kF16, kF32, kFp8 };
 
-constexpr int SizeOf(DType type) { return type == DType::kF32 ? 4 : 2; }
+constexpr int SizeOf(DType type) { return type == DType::kF32 ? 4 : type == DType::kFp8 ? 1 : 2; }
 
 // Row-major values in host memory, perhaps a mapped file, and perhaps not aligned.
 struct HostTensor {
@@ -35,11 +37,26 @@ struct HostTensor {
 
 // The handles below point into memory that the back end owns and lays out as it likes.
 
-// bf16 weights, [outputs, inputs]. Also an embedding table, so that the two can be tied.
+// An FP8 value stands for itself times its scale. To quantise some values, scale = max(their largest
+// magnitude, 1e-10) / 448, and each is divided by that. A product with an FP8 matrix quantises its input too.
+enum class MatrixFormat : uint8_t {
+  kBf16,
+  // A scale for each row of the matrix, and for each row of the input. Columns are a multiple of 16.
+  kFp8Rows,
+  // A scale for each square of kFp8Block x kFp8Block, by rows, and for each kFp8Block values of a row of the
+  // input. Columns are a multiple of kFp8Block.
+  kFp8Blocks,
+};
+
+inline constexpr int kFp8Block = 128;
+
+// Weights, [outputs, inputs]. In bf16 also an embedding table or a head, so that the two can be tied.
 struct Matrix {
   const void* data = nullptr;
   int rows = 0;
   int columns = 0;
+  MatrixFormat format = MatrixFormat::kBf16;
+  const void* scales = nullptr;
 };
 
 // A norm's weight or a bias.
@@ -60,7 +77,7 @@ struct RopeTable {
   int rotary_dim = 0;
 };
 
-// One layer's attention, and its place in the cache. A block is bf16, laid out as
+// One layer's attention, and its place in the cache. A block holds BackendOptions::kv_type, laid out as
 // [kv head][layer of the group][key, value][tile of tokens_per_block x head_dim].
 struct AttentionLayer {
   int num_heads = 0;
@@ -73,6 +90,10 @@ struct AttentionLayer {
   std::optional<Vector> query_norm;
   std::optional<Vector> key_norm;
   float norm_epsilon = 0;
+
+  // An FP8 cache holds keys and values divided by these. Any other ignores them.
+  float key_scale = 1;
+  float value_scale = 1;
 
   int group = 0;  // Its CacheGroup gives the block size and the window.
   int layer_in_group = 0;
@@ -115,6 +136,7 @@ struct BackendOptions {
   int head_dim = 0;
   int threads = 1;  // Host threads, for computing on the CPU and for loading weights.
   int gpu_index = 0;
+  DType kv_type = DType::kBf16;  // Or kFp8.
 };
 
 struct BackendInfo {
@@ -145,6 +167,11 @@ class Backend {
 
   // The parts have equal columns and are stacked by rows. They need not outlive the call.
   virtual absl::StatusOr<Matrix> LoadMatrix(std::span<const HostTensor> parts) = 0;
+  // Likewise from parts in kFp8, with the scales of the whole stack.
+  virtual absl::StatusOr<Matrix> LoadFp8Matrix(std::span<const HostTensor> parts, MatrixFormat format,
+                                               std::span<const float> scales) = 0;
+  // Turns a bf16 matrix into kFp8Rows, and frees it.
+  virtual absl::StatusOr<Matrix> Quantize(const Matrix& matrix) = 0;
   // The parts, each of one row, are joined end to end.
   virtual absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts) = 0;
   // Values uniform in +-`amplitude`, made in place, and the same in every process for one `seed`.

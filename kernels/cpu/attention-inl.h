@@ -18,7 +18,9 @@
 #include <cstddef>
 #include <limits>
 #include <span>
+#include <type_traits>
 
+#include "kernels/cpu/fp8-inl.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/vectors-inl.h"
 
@@ -61,37 +63,46 @@ struct QueryTile {
 };
 
 // kAttentionWidth columns of keys or values, as the right operand of MultiplyTile.
+template <typename Stored>
 struct CacheColumns {
   static constexpr int kVectors = kAttentionWidth / kLanes;
 
-  const Bf16* data = nullptr;
+  const Stored* data = nullptr;
   ptrdiff_t stride = 0;
   // The hardware cannot guess where a block table leads, so each load also fetches as much of what comes
   // next: keys fetch their values, and values the keys of the next chunk.
-  const Bf16* upcoming = nullptr;
+  const Stored* upcoming = nullptr;
 
   HWY_INLINE void Load(ptrdiff_t row, Vec* vectors) const {
     hwy::Prefetch(upcoming + row * kAttentionWidth);
-    HWY_UNROLL(4)
-    for (ptrdiff_t v = 0; v < kVectors; ++v) {
-      const auto halves = hn::LoadU(hn::Rebind<Bf16, decltype(kWords)>(), data + row * stride + v * kLanes);
-      vectors[v] = hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves)));
+    if constexpr (std::is_same_v<Stored, Fp8>) {
+      WidenFp8<kVectors, /*kKeepNan=*/true>(data + row * stride, vectors);
+    } else {
+      HWY_UNROLL(4)
+      for (ptrdiff_t v = 0; v < kVectors; ++v) {
+        const auto halves = hn::LoadU(hn::Rebind<Bf16, decltype(kWords)>(), data + row * stride + v * kLanes);
+        vectors[v] = hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves)));
+      }
     }
   }
 };
 
-inline HWY_NOINLINE void MultiplyByCache(int rows, const TileProduct& product, const CacheColumns& columns) {
+template <typename Stored>
+HWY_NOINLINE void MultiplyByCache(int rows, const TileProduct& product, const CacheColumns<Stored>& columns) {
   MultiplyRows<kTileRows>(rows, product, columns);
 }
 
 // Unused keys are multiplied too, but each reaches only its own lane, which ScoresToWeights overwrites.
-inline void ComputeScores(const PagedKv& kv, const QueryTile& tile) {
+template <typename Stored>
+void ComputeScores(const PagedKv& kv, const QueryTile& tile) {
   const Positions positions = tile.SeenByAny().Aligned();
   for (int position = positions.begin; position < positions.end; position += kAttentionWidth) {
-    MultiplyByCache(
+    MultiplyByCache<Stored>(
         tile.Size(),
         {.left = tile.queries, .depth = kv.head_dim, .out = tile.scores.From(0, position - tile.chunk.begin)},
-        {.data = kv.Key(position), .stride = kAttentionWidth, .upcoming = kv.Value(position)});
+        {.data = kv.Key<Stored>(position),
+         .stride = kAttentionWidth,
+         .upcoming = kv.Value<Stored>(position)});
   }
 }
 
@@ -124,20 +135,21 @@ inline void ScoresToWeights(const QueryTile& tile, int query, int head_dim) {
   state.max_score = hn::GetLane(max);
 }
 
-inline void AddValues(const PagedKv& kv, const QueryTile& tile, int first_query, int num_queries,
-                      Positions positions) {
+template <typename Stored>
+void AddValues(const PagedKv& kv, const QueryTile& tile, int first_query, int num_queries,
+               Positions positions) {
   while (!positions.Empty()) {
     const int left_in_block = kv.tokens_per_block - positions.begin % kv.tokens_per_block;
     const int count = std::min(positions.end - positions.begin, left_in_block);
-    const Bf16* values = kv.Value(positions.begin);
+    const Stored* values = kv.Value<Stored>(positions.begin);
     const int ahead = positions.begin + kChunkPositions;
-    const Bf16* upcoming = ahead < tile.states.back().visible.end ? kv.Key(ahead) : values;
+    const Stored* upcoming = ahead < tile.states.back().visible.end ? kv.Key<Stored>(ahead) : values;
     for (ptrdiff_t dimension = 0; dimension < kv.head_dim; dimension += kAttentionWidth) {
       TileProduct product{.left = tile.scores.From(first_query, positions.begin - tile.chunk.begin),
                           .depth = count,
                           .out = tile.sums.From(first_query, dimension)};
       product.StartFromOut();
-      MultiplyByCache(
+      MultiplyByCache<Stored>(
           num_queries, product,
           {.data = values + dimension, .stride = kv.head_dim, .upcoming = upcoming + dimension * count});
     }
@@ -145,20 +157,21 @@ inline void AddValues(const PagedKv& kv, const QueryTile& tile, int first_query,
   }
 }
 
-inline void FoldChunk(const PagedKv& kv, const QueryTile& tile) {
+template <typename Stored>
+void FoldChunk(const PagedKv& kv, const QueryTile& tile) {
   if (tile.SeenByAny().Empty()) return;
-  ComputeScores(kv, tile);
+  ComputeScores<Stored>(kv, tile);
   for (int query = 0; query < tile.Size(); ++query) ScoresToWeights(tile, query, kv.head_dim);
 
   // Each query's positions in order: its own before the shared ones, the shared ones, and its own after them.
   Positions shared = tile.SeenByAll();
   if (shared.Empty()) shared = {tile.chunk.end, tile.chunk.end};
   for (int query = 0; query < tile.Size(); ++query) {
-    AddValues(kv, tile, query, 1, tile.SeenBy(query).Within({tile.chunk.begin, shared.begin}));
+    AddValues<Stored>(kv, tile, query, 1, tile.SeenBy(query).Within({tile.chunk.begin, shared.begin}));
   }
-  AddValues(kv, tile, 0, tile.Size(), shared);
+  AddValues<Stored>(kv, tile, 0, tile.Size(), shared);
   for (int query = 0; query < tile.Size(); ++query) {
-    AddValues(kv, tile, query, 1, tile.SeenBy(query).Within({shared.end, tile.chunk.end}));
+    AddValues<Stored>(kv, tile, query, 1, tile.SeenBy(query).Within({shared.end, tile.chunk.end}));
   }
 }
 
@@ -166,7 +179,9 @@ inline void Scale(const float* in, float factor, int size, float* out) {
   for (int i = 0; i < size; i += kLanes) Store(hn::Mul(Load(in + i), Splat(factor)), out + i);
 }
 
-inline void Attend(const AttentionParams& params) {
+// The factors turn what CacheColumns reads into keys and values.
+template <typename Stored>
+void AttendTo(const AttentionParams& params, float key_factor, float value_factor) {
   const int count = params.num_queries;
   if (count == 0) return;
   const int head_dim = params.kv.head_dim;
@@ -181,7 +196,7 @@ inline void Attend(const AttentionParams& params) {
   for (int query = 0; query < count; ++query) {
     const int end = params.first_position + (params.first_query + query) / params.group_size + 1;
     states[query].visible = {params.window > 0 ? std::max(0, end - params.window) : 0, end};
-    Scale(head_of(params.queries, query), params.scale, head_dim, queries[query]);
+    Scale(head_of(params.queries, query), params.scale * key_factor, head_dim, queries[query]);
     std::fill_n(sums[query], head_dim, 0.0F);
   }
 
@@ -191,17 +206,26 @@ inline void Attend(const AttentionParams& params) {
   for (int chunk = first_chunk; chunk < states[count - 1].visible.end; chunk += kChunkPositions) {
     for (int tile = 0; tile < tiles; ++tile) {
       const int first = PieceStart(count, tiles, tile);
-      FoldChunk(params.kv,
-                {.states = std::span(states).subspan(first, PieceStart(count, tiles, tile + 1) - first),
-                 .queries = queries.From(first),
-                 .sums = sums.From(first),
-                 .chunk = {chunk, chunk + kChunkPositions},
-                 .scores = {scores, kChunkPositions}});
+      FoldChunk<Stored>(
+          params.kv, {.states = std::span(states).subspan(first, PieceStart(count, tiles, tile + 1) - first),
+                      .queries = queries.From(first),
+                      .sums = sums.From(first),
+                      .chunk = {chunk, chunk + kChunkPositions},
+                      .scores = {scores, kChunkPositions}});
     }
   }
 
   for (int query = 0; query < count; ++query) {
-    Scale(sums[query], 1 / states[query].weight_sum, head_dim, head_of(params.out, query));
+    Scale(sums[query], value_factor / states[query].weight_sum, head_dim, head_of(params.out, query));
+  }
+}
+
+inline void Attend(const AttentionParams& params) {
+  const PagedKv& kv = params.kv;
+  if (kv.is_fp8) {
+    AttendTo<Fp8>(params, kv.key_scale * kWidenedFp8Factor, kv.value_scale * kWidenedFp8Factor);
+  } else {
+    AttendTo<Bf16>(params, 1, 1);
   }
 }
 

@@ -18,6 +18,8 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/fp8-inl.h"
+#include "kernels/cpu/fp8_linear-inl.h"
 #include "kernels/cpu/linear-inl.h"
 #include "kernels/cpu/rowwise-inl.h"
 
@@ -28,6 +30,8 @@ static Kernels TargetKernels() {
           .panel_outputs = kPanelOutputs,
           .strip_outputs = kStripOutputs,
           .linear = Linear,
+          .fp8_linear = Fp8Linear,
+          .round_to_scaled_fp8 = RoundToScaledFp8,
           .rms_norm = RmsNorm,
           .add = AddTo,
           .silu_multiply = SiluMultiply,

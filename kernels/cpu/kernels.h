@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "kernels/cpu/bf16.h"
+#include "kernels/cpu/fp8.h"
 #include "kernels/cpu/layouts.h"
 
 namespace baton::cpu {
@@ -33,6 +34,21 @@ struct LinearParams {
   int inputs = 0;
   const Bf16* weights = nullptr;  // In the PanelLayout of Kernels::panel_outputs.
   const float* bias = nullptr;    // Or null.
+  int first_strip = 0;
+  int end_strip = 0;
+  Rows out;
+};
+
+// Likewise with FP8 weights, each times its scale.
+struct Fp8LinearParams {
+  Rows in;
+  int rows = 0;
+  int inputs = 0;
+  const Fp8* weights = nullptr;  // In the Fp8PanelLayout of Kernels::panel_outputs. None is NaN.
+  // One for each output, padding included, or else for each square of kScaleBlock, by rows.
+  const float* scales = nullptr;
+  bool scales_are_of_blocks = false;
+  const float* bias = nullptr;  // Or null.
   int first_strip = 0;
   int end_strip = 0;
   Rows out;
@@ -89,6 +105,9 @@ struct Kernels {
   int strip_outputs = 0;  // A strip, two panels, is the least that `linear` computes.
 
   void (*linear)(const LinearParams&) = nullptr;
+  void (*fp8_linear)(const Fp8LinearParams&) = nullptr;
+  // out = FromFp8(ToFp8(in / scale)) * scale, with the Fp8Scale of these values.
+  void (*round_to_scaled_fp8)(const float* in, int size, float* out) = nullptr;
   void (*rms_norm)(const NormParams&) = nullptr;
   // sum += update.
   void (*add)(const float* update, int size, float* sum) = nullptr;

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/bf16.h"
+#include "kernels/cpu/fp8.h"
 
 namespace baton::cpu {
 
@@ -37,6 +38,24 @@ struct PanelLayout {
   }
 };
 
+// An FP8 matrix has the same panels, with one input's weights in the order of their outputs.
+struct Fp8PanelLayout {
+  int panel_outputs = 0;
+  int inputs = 0;
+
+  constexpr ptrdiff_t Index(int output, int input) const {
+    return (ptrdiff_t{output / panel_outputs} * inputs + input) * panel_outputs + output % panel_outputs;
+  }
+
+  void WriteOutput(const Fp8* weights, int output, Fp8* packed) const {
+    Fp8* first = packed + Index(output, 0);
+    for (ptrdiff_t input = 0; input < inputs; ++input) first[input * panel_outputs] = weights[input];
+  }
+};
+
+// The side of a square of FP8 weights that share a scale.
+inline constexpr int kScaleBlock = 128;
+
 // Attention works on this many positions, or dimensions, at once. It divides block sizes and head sizes.
 inline constexpr int kAttentionWidth = 16;
 
@@ -44,27 +63,34 @@ inline constexpr int kAttentionWidth = 16;
 //   keys    [position / 16][dimension][position % 16], so that a vector of scores needs no sum across lanes
 //   values  [position][dimension]
 struct PagedKv {
-  Bf16* tiles = nullptr;  // In block 0.
-  ptrdiff_t block_stride = 0;
+  void* tiles = nullptr;       // In block 0.
+  ptrdiff_t block_stride = 0;  // In values.
   const int32_t* block_table = nullptr;
   int tokens_per_block = 0;
   int head_dim = 0;
+  // Whether `Stored`, below, is Fp8 and not Bf16. Keys and values are then held divided by these scales.
+  bool is_fp8 = false;
+  float key_scale = 1;
+  float value_scale = 1;
 
   ptrdiff_t TileSize() const { return ptrdiff_t{tokens_per_block} * head_dim; }
 
   // Consecutive dimensions are kAttentionWidth apart.
-  Bf16* Key(int position) const {
+  template <typename Stored>
+  Stored* Key(int position) const {
     const ptrdiff_t slot = position % tokens_per_block;
     const ptrdiff_t lane = slot % kAttentionWidth;
-    return KeyTile(position) + (slot - lane) * head_dim + lane;
+    return KeyTile<Stored>(position) + (slot - lane) * head_dim + lane;
   }
 
-  Bf16* Value(int position) const {
-    return KeyTile(position) + TileSize() + ptrdiff_t{position % tokens_per_block} * head_dim;
+  template <typename Stored>
+  Stored* Value(int position) const {
+    return KeyTile<Stored>(position) + TileSize() + ptrdiff_t{position % tokens_per_block} * head_dim;
   }
 
-  Bf16* KeyTile(int position) const {
-    return tiles + block_table[position / tokens_per_block] * block_stride;
+  template <typename Stored>
+  Stored* KeyTile(int position) const {
+    return static_cast<Stored*>(tiles) + block_table[position / tokens_per_block] * block_stride;
   }
 };
 

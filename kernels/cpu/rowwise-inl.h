@@ -68,6 +68,17 @@ inline void NormaliseAndRotate(const RotateAndStoreParams& params, const float* 
   }
 }
 
+template <typename Stored, typename Narrow>
+void StoreKeyAndValue(const RotateAndStoreParams& params, Narrow narrow) {
+  const PagedKv kv = params.kv;
+  auto* key = kv.Key<Stored>(params.position);
+  auto* value = kv.Value<Stored>(params.position);
+  for (ptrdiff_t i = 0; i < kv.head_dim; ++i) {
+    key[i * kAttentionWidth] = narrow(params.key[i], kv.key_scale);
+    value[i] = narrow(params.value[i], kv.value_scale);
+  }
+}
+
 inline void RotateAndStore(const RotateAndStoreParams& params) {
   const ptrdiff_t head_dim = params.kv.head_dim;
   for (int head = 0; head < params.group_size; ++head) {
@@ -75,11 +86,10 @@ inline void RotateAndStore(const RotateAndStoreParams& params) {
   }
   NormaliseAndRotate(params, params.key_norm, params.key);
 
-  Bf16* key = params.kv.Key(params.position);
-  Bf16* value = params.kv.Value(params.position);
-  for (ptrdiff_t i = 0; i < head_dim; ++i) {
-    key[i * kAttentionWidth] = ToBf16(params.key[i]);
-    value[i] = ToBf16(params.value[i]);
+  if (params.kv.is_fp8) {
+    StoreKeyAndValue<Fp8>(params, [](float value, float scale) { return ToFp8(value / scale); });
+  } else {
+    StoreKeyAndValue<Bf16>(params, [](float value, float /*scale*/) { return ToBf16(value); });
   }
 }
 

@@ -59,7 +59,7 @@ HWY_INLINE Vec ExpOfNonPositive(Vec x) {
 
 inline constexpr std::array<float, kOutputPadding> kZeros{};
 
-// out = start + left x right, for one tile. The right operand is bf16, and is given apart.
+// out = start + left x right, for one tile. The right operand is bf16 or FP8, and is given apart.
 struct TileProduct {
   Rows left;
   int depth = 0;

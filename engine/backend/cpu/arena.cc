@@ -1,6 +1,7 @@
 #include "engine/backend/cpu/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -16,8 +17,10 @@ namespace {
 
 constexpr uint64_t kCacheLineBytes = 64;
 constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
-// Allocations of up to a quarter of this share mappings, since a small mapping gets no huge page.
 constexpr uint64_t kSharedMappingBytes = 16 * kHugePageBytes;
+
+// A small mapping would get no huge page.
+bool SharesMapping(uint64_t bytes) { return bytes <= kSharedMappingBytes / 4; }
 
 absl::Status OutOfMemory(uint64_t bytes, std::string_view purpose, std::string_view cause) {
   return absl::ResourceExhaustedError(
@@ -45,7 +48,7 @@ MemoryUse Arena::Use() const {
 absl::StatusOr<std::byte*> Arena::AllocateBytes(uint64_t bytes, std::string_view purpose) {
   bytes = RoundUp(bytes, kCacheLineBytes);
   std::span<std::byte> unshared;
-  const bool shares = bytes <= kSharedMappingBytes / 4;
+  const bool shares = SharesMapping(bytes);
   std::span<std::byte>& space = shares ? unused_ : unshared;
   if (bytes > space.size()) {
     ABSL_ASSIGN_OR_RETURN(space, Map(shares ? kSharedMappingBytes : bytes, purpose));
@@ -54,6 +57,28 @@ absl::StatusOr<std::byte*> Arena::AllocateBytes(uint64_t bytes, std::string_view
   space = space.subspan(bytes);
   own_bytes_ += bytes;
   return allocation;
+}
+
+void Arena::Free(const void* allocation, uint64_t bytes) {
+  bytes = RoundUp(bytes, kCacheLineBytes);
+  own_bytes_ -= bytes;
+  auto* const begin = static_cast<std::byte*>(const_cast<void*>(allocation));
+  if (!SharesMapping(bytes)) {
+    const auto mapping = std::ranges::find_if(mappings_, [&](std::span<std::byte> one) {
+      return one.data() <= begin && begin < one.data() + one.size();
+    });
+    munmap(mapping->data(), mapping->size());
+    mappings_.erase(mapping);
+  } else if (begin + bytes == unused_.data()) {
+    std::fill_n(begin, bytes, std::byte{0});
+    unused_ = {begin, bytes + unused_.size()};
+  } else {
+    // The hole is never used again, so its whole pages go back to the system.
+    const auto page_bytes = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+    const auto address = reinterpret_cast<uint64_t>(begin);
+    const uint64_t skipped = std::min(bytes, RoundUp(address, page_bytes) - address);
+    madvise(begin + skipped, (bytes - skipped) / page_bytes * page_bytes, MADV_DONTNEED);
+  }
 }
 
 absl::StatusOr<std::span<std::byte>> Arena::Map(uint64_t bytes, std::string_view purpose) {

@@ -1,4 +1,4 @@
-// The back end's large allocations, which all last as long as it does.
+// The back end's large allocations, which last as long as it does unless they are freed.
 #pragma once
 
 #include <cstddef>
@@ -29,6 +29,9 @@ class Arena {
     ABSL_ASSIGN_OR_RETURN(std::byte * bytes, AllocateBytes(count * sizeof(T), purpose));
     return reinterpret_cast<T*>(bytes);
   }
+
+  // Takes back the whole of one allocation.
+  void Free(const void* allocation, uint64_t bytes);
 
   MemoryUse Use() const;
 

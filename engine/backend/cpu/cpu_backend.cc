@@ -68,6 +68,13 @@ class CpuBackend final : public Backend {
     return weights_.LoadMatrix(parts);
   }
 
+  absl::StatusOr<Matrix> LoadFp8Matrix(std::span<const HostTensor> parts, MatrixFormat format,
+                                       std::span<const float> scales) override {
+    return weights_.LoadFp8Matrix(parts, format, scales);
+  }
+
+  absl::StatusOr<Matrix> Quantize(const Matrix& matrix) override { return weights_.Quantize(matrix); }
+
   absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts) override {
     return weights_.LoadVector(parts);
   }
@@ -93,8 +100,12 @@ class CpuBackend final : public Backend {
 
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     ABSL_RETURN_IF_ERROR(CheckShapes(forward, layout, options_));
+    ABSL_ASSIGN_OR_RETURN(
+        memory_.rounded_inputs,
+        AllocateRows(options_.limits.max_rows, weights_.max_fp8_columns(), "the inputs of FP8 products"));
     ABSL_ASSIGN_OR_RETURN(memory_.pool, arena_.Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
     memory_.layout = layout;
+    memory_.kv_type = options_.kv_type;
     forward_ = std::move(forward);
     return absl::OkStatus();
   }

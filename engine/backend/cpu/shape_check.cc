@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "kernels/cpu/bf16.h"
 #include "kernels/cpu/layouts.h"
 
 namespace baton::cpu {
@@ -22,6 +21,7 @@ class ShapeChecker final : public Ops {
   void Embed(const Matrix& table, Activation out) override {
     ExpectAtMost("the vocabulary's size", options_.vocab_size, table.rows);
     ExpectEqual("an embedding's width", out.width, table.columns);
+    ExpectBf16("an embedding table", table);
   }
 
   void RmsNorm(Activation in, const Vector& weight, float /*epsilon*/, Activation out) override {
@@ -65,7 +65,7 @@ class ShapeChecker final : public Ops {
     if (!status_.ok()) return;
 
     const CacheGroup& group = layout_.groups[layer.group];
-    const int64_t tile_bytes = group.tokens_per_block * head_dim * int64_t{sizeof(Bf16)};
+    const int64_t tile_bytes = group.tokens_per_block * head_dim * SizeOf(options_.kv_type);
     ExpectMultiple("--block-size", group.tokens_per_block, kAttentionWidth);
     ExpectEqual("a block's size in bytes", static_cast<int64_t>(group.bytes_per_block),
                 2 * tile_bytes * layer.num_kv_heads * layer.layers_in_group);
@@ -74,9 +74,15 @@ class ShapeChecker final : public Ops {
   void Logits(Activation in, const Matrix& head) override {
     ExpectEqual("the output head's input width", in.width, head.columns);
     ExpectEqual("the output head's row count", head.rows, options_.vocab_size);
+    ExpectBf16("the output head", head);
   }
 
  private:
+  void ExpectBf16(std::string_view what, const Matrix& matrix) {
+    if (matrix.format != MatrixFormat::kBf16)
+      status_.Update(InvalidArgument(what, " is FP8 but must be bf16"));
+  }
+
   void ExpectEqual(std::string_view what, int64_t value, int64_t expected) {
     if (value != expected) status_.Update(InvalidArgument(what, " is ", value, " but must be ", expected));
   }
@@ -99,6 +105,9 @@ class ShapeChecker final : public Ops {
 }  // namespace
 
 absl::Status CheckShapes(const ForwardPass& forward, const KvLayout& layout, const BackendOptions& options) {
+  if (options.kv_type != DType::kBf16 && options.kv_type != DType::kFp8) {
+    return absl::UnimplementedError("the CPU back end keeps KV only in bf16 or FP8");
+  }
   ShapeChecker checker(layout, options);
   forward(checker);
   return checker.status();

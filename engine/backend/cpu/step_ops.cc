@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "kernels/cpu/bf16.h"
+#include "kernels/cpu/fp8.h"
 #include "kernels/cpu/layouts.h"
 
 namespace baton::cpu {
@@ -91,7 +92,8 @@ void StepOps::AddRmsNorm(Activation update, Activation residual, const Vector& w
 }
 
 void StepOps::Linear(Activation in, const Matrix& weight, const std::optional<Vector>& bias, Activation out) {
-  Multiply(RowsOf(in), num_rows(), weight, FloatsOf(bias), RowsOf(out));
+  const Rows rows = weight.format == MatrixFormat::kBf16 ? RowsOf(in) : RoundToFp8(in, weight.format);
+  Multiply(rows, num_rows(), weight, FloatsOf(bias), RowsOf(out));
 }
 
 void StepOps::SiluMultiply(Activation gate_up, Activation out) {
@@ -120,6 +122,17 @@ void StepOps::ForEachRow(absl::FunctionRef<void(int)> body) {
   });
 }
 
+// The values stay in fp32, with their scales multiplied back in.
+Rows StepOps::RoundToFp8(Activation in, MatrixFormat format) {
+  const int run = format == MatrixFormat::kFp8Blocks ? kFp8Block : in.width;
+  ForEachRow([&](int row) {
+    for (int first = 0; first < in.width; first += run) {
+      kernels_.round_to_scaled_fp8(RowsOf(in)[row] + first, run, memory_.rounded_inputs[row] + first);
+    }
+  });
+  return memory_.rounded_inputs;
+}
+
 void StepOps::Multiply(Rows in, int rows, const Matrix& weight, const float* bias, Rows out) {
   if (rows == 0) return;
   const int band_rows = RoundUp(CeilDiv(rows, CeilDiv(rows, kMaxBandRows)), kTileRows);
@@ -128,27 +141,47 @@ void StepOps::Multiply(Rows in, int rows, const Matrix& weight, const float* bia
   threads_.ForRanges(CeilDiv(rows, band_rows) * strips, [&](int begin, int end) {
     for (int band = begin / strips; band * strips < end; ++band) {
       const int first_row = band * band_rows;
-      kernels_.linear({.in = in.From(first_row),
-                       .rows = std::min(band_rows, rows - first_row),
-                       .inputs = weight.columns,
-                       .weights = static_cast<const Bf16*>(weight.data),
-                       .bias = bias,
-                       .first_strip = std::max(0, begin - band * strips),
-                       .end_strip = std::min(strips, end - band * strips),
-                       .out = out.From(first_row)});
+      const int count = std::min(band_rows, rows - first_row);
+      const int first_strip = std::max(0, begin - band * strips);
+      const int end_strip = std::min(strips, end - band * strips);
+      if (weight.format == MatrixFormat::kBf16) {
+        kernels_.linear({.in = in.From(first_row),
+                         .rows = count,
+                         .inputs = weight.columns,
+                         .weights = static_cast<const Bf16*>(weight.data),
+                         .bias = bias,
+                         .first_strip = first_strip,
+                         .end_strip = end_strip,
+                         .out = out.From(first_row)});
+      } else {
+        kernels_.fp8_linear({.in = in.From(first_row),
+                             .rows = count,
+                             .inputs = weight.columns,
+                             .weights = static_cast<const Fp8*>(weight.data),
+                             .scales = static_cast<const float*>(weight.scales),
+                             .scales_are_of_blocks = weight.format == MatrixFormat::kFp8Blocks,
+                             .bias = bias,
+                             .first_strip = first_strip,
+                             .end_strip = end_strip,
+                             .out = out.From(first_row)});
+      }
     }
   });
 }
 
 PagedKv StepOps::CacheOf(const AttentionLayer& layer, int span, int kv_head) const {
   const CacheGroup& group = memory_.layout.groups[layer.group];
-  PagedKv kv{.tiles = reinterpret_cast<Bf16*>(memory_.pool + memory_.layout.BlockOffset(layer.group, 0)),
-             .block_stride = static_cast<ptrdiff_t>(group.bytes_per_block / sizeof(Bf16)),
-             .block_table = plan_.tables[layer.group].Of(span).data(),
-             .tokens_per_block = group.tokens_per_block,
-             .head_dim = layer.head_dim};
-  kv.tiles += 2 * kv.TileSize() * (kv_head * layer.layers_in_group + layer.layer_in_group);
-  return kv;
+  const ptrdiff_t value_bytes = SizeOf(memory_.kv_type);
+  const ptrdiff_t tile_bytes = value_bytes * group.tokens_per_block * layer.head_dim;
+  std::byte* const first_block = memory_.pool + memory_.layout.BlockOffset(layer.group, 0);
+  return {.tiles = first_block + 2 * tile_bytes * (kv_head * layer.layers_in_group + layer.layer_in_group),
+          .block_stride = static_cast<ptrdiff_t>(group.bytes_per_block) / value_bytes,
+          .block_table = plan_.tables[layer.group].Of(span).data(),
+          .tokens_per_block = group.tokens_per_block,
+          .head_dim = layer.head_dim,
+          .is_fp8 = memory_.kv_type == DType::kFp8,
+          .key_scale = layer.key_scale,
+          .value_scale = layer.value_scale};
 }
 
 void StepOps::RotateAndStore(const AttentionLayer& layer, Rows qkv) {

@@ -19,7 +19,9 @@ ptrdiff_t RowStride(int width);
 // What outlasts a step.
 struct StepMemory {
   KvLayout layout;
+  DType kv_type = DType::kBf16;
   std::byte* pool = nullptr;
+  Rows rounded_inputs;        // Of the FP8 product that is being computed.
   Rows attention_workspaces;  // One for each thread.
   Rows logits;
 };
@@ -46,6 +48,7 @@ class StepOps final : public Ops {
   int num_rows() const { return static_cast<int>(plan_.tokens.size()); }
 
   void ForEachRow(absl::FunctionRef<void(int row)> body);
+  Rows RoundToFp8(Activation in, MatrixFormat format);
   void Multiply(Rows in, int rows, const Matrix& weight, const float* bias, Rows out);
   PagedKv CacheOf(const AttentionLayer& layer, int span, int kv_head) const;
   void RotateAndStore(const AttentionLayer& layer, Rows qkv);

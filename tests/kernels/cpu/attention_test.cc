@@ -22,6 +22,7 @@ struct Shape {
   int first_position = 0;
   int rows = 1;
   float query_amplitude = 4;
+  bool is_fp8 = false;
 };
 
 constexpr Shape kShapes[] = {
@@ -35,7 +36,19 @@ constexpr Shape kShapes[] = {
     {.head_dim = 32, .group_size = 1, .tokens_per_block = 16, .window = 3, .first_position = 100, .rows = 40},
     {.group_size = 2, .tokens_per_block = 32, .window = 150, .first_position = 390, .rows = 30},
     {.first_position = 300, .rows = 3, .query_amplitude = 500},  // Most weights underflow.
+    {.rows = 140, .is_fp8 = true},
+    {.head_dim = 16,
+     .group_size = 7,
+     .tokens_per_block = 16,
+     .first_position = 120,
+     .rows = 19,
+     .is_fp8 = true},
+    {.head_dim = 80, .tokens_per_block = 48, .window = 150, .first_position = 390, .rows = 9, .is_fp8 = true},
 };
+
+// Keys reach the top of FP8's range, and many values are subnormal.
+constexpr float kKeyScale = 0.0023F;
+constexpr float kValueScale = 21;
 
 class AttentionTest : public KernelTest {
  protected:
@@ -50,8 +63,9 @@ class AttentionTest : public KernelTest {
     std::fill_n(block_table_.begin(), first_seen / shape.tokens_per_block, -1'000'000);
 
     const ptrdiff_t block_stride = ptrdiff_t{3} * shape.tokens_per_block * shape.head_dim;
-    pool_.assign(block_table_.size() * block_stride, ToBf16(NAN));
-    kv_ = {pool_.data(), block_stride, block_table_.data(), shape.tokens_per_block, shape.head_dim};
+    pool_.assign(block_table_.size() * block_stride, 0xffff);  // NaN in both types.
+    kv_ = {pool_.data(),   block_stride, block_table_.data(), shape.tokens_per_block,
+           shape.head_dim, shape.is_fp8, kKeyScale,           kValueScale};
     for (int position = first_seen; position < length; ++position) {
       Store(position, Uniform(shape.head_dim), Uniform(shape.head_dim));
     }
@@ -60,9 +74,24 @@ class AttentionTest : public KernelTest {
 
   void Store(int position, const std::vector<float>& key, const std::vector<float>& value) {
     for (ptrdiff_t i = 0; i < shape_.head_dim; ++i) {
-      kv_.Key(position)[i * kAttentionWidth] = ToBf16(key[i]);
-      kv_.Value(position)[i] = ToBf16(value[i]);
+      if (shape_.is_fp8) {
+        kv_.Key<Fp8>(position)[i * kAttentionWidth] = ToFp8(key[i] / kKeyScale);
+        kv_.Value<Fp8>(position)[i] = ToFp8(value[i] / kValueScale);
+      } else {
+        kv_.Key<Bf16>(position)[i * kAttentionWidth] = ToBf16(key[i]);
+        kv_.Value<Bf16>(position)[i] = ToBf16(value[i]);
+      }
     }
+  }
+
+  double KeyAt(int position, ptrdiff_t i) const {
+    return shape_.is_fp8 ? double{kKeyScale} * FromFp8(kv_.Key<Fp8>(position)[i * kAttentionWidth])
+                         : FromBf16(kv_.Key<Bf16>(position)[i * kAttentionWidth]);
+  }
+
+  double ValueAt(int position, ptrdiff_t i) const {
+    return shape_.is_fp8 ? double{kValueScale} * FromFp8(kv_.Value<Fp8>(position)[i])
+                         : FromBf16(kv_.Value<Bf16>(position)[i]);
   }
 
   int num_queries() const { return shape_.rows * shape_.group_size; }
@@ -95,10 +124,8 @@ class AttentionTest : public KernelTest {
     const int position = shape_.first_position + query / shape_.group_size;
     std::vector<double> scores;
     for (int seen = FirstSeenAt(position); seen <= position; ++seen) {
-      const Bf16* key = kv_.Key(seen);
       double dot = 0;
-      for (ptrdiff_t i = 0; i < shape_.head_dim; ++i)
-        dot += double{q[i]} * FromBf16(key[i * kAttentionWidth]);
+      for (ptrdiff_t i = 0; i < shape_.head_dim; ++i) dot += q[i] * KeyAt(seen, i);
       scores.push_back(dot * scale());
     }
     const double max_score = std::ranges::max(scores);
@@ -107,9 +134,8 @@ class AttentionTest : public KernelTest {
 
     std::vector<double> out(shape_.head_dim);
     for (int seen = 0; seen < std::ssize(scores); ++seen) {
-      const Bf16* value = kv_.Value(FirstSeenAt(position) + seen);
       const double weight = scores[seen] / total;
-      for (double& sum : out) sum += weight * FromBf16(*value++);
+      for (int i = 0; i < shape_.head_dim; ++i) out[i] += weight * ValueAt(FirstSeenAt(position) + seen, i);
     }
     return out;
   }
@@ -151,16 +177,18 @@ TEST_P(AttentionTest, HasTheSameBitsHoweverQueriesAreGrouped) {
 
 TEST_P(AttentionTest, ANanPositionReachesOnlyTheQueriesThatSeeIt) {
   constexpr int kPoisoned = 123;
-  const Shape shape{.group_size = 1, .window = 10, .first_position = 100, .rows = 48};
-  MakeOperands(shape);
-  const std::vector<float> clean = Attend(kMaxAttentionQueries);
-  const std::vector<float> nan(shape.head_dim, NAN);
-  Store(kPoisoned, nan, nan);
-  const std::vector<float> out = Attend(kMaxAttentionQueries);
-  for (int i = 0; i < std::ssize(out); ++i) {
-    const int position = shape.first_position + i / shape.head_dim;
-    const bool sees_it = position >= kPoisoned && position < kPoisoned + shape.window;
-    ASSERT_TRUE(sees_it ? std::isnan(out[i]) : out[i] == clean[i]) << "position " << position;
+  for (const bool is_fp8 : {false, true}) {
+    const Shape shape{.group_size = 1, .window = 10, .first_position = 100, .rows = 48, .is_fp8 = is_fp8};
+    MakeOperands(shape);
+    const std::vector<float> clean = Attend(kMaxAttentionQueries);
+    const std::vector<float> nan(shape.head_dim, NAN);
+    Store(kPoisoned, nan, nan);
+    const std::vector<float> out = Attend(kMaxAttentionQueries);
+    for (int i = 0; i < std::ssize(out); ++i) {
+      const int position = shape.first_position + i / shape.head_dim;
+      const bool sees_it = position >= kPoisoned && position < kPoisoned + shape.window;
+      ASSERT_TRUE(sees_it ? std::isnan(out[i]) : out[i] == clean[i]) << "position " << position;
+    }
   }
 }
 

@@ -1,1 +1,1 @@
-baton_test(backend_test baton_runtime baton_backend_cpu baton_kernels baton_backend_test_support baton_test_support)
+baton_test(backend_test baton_runtime baton_backend_cpu baton_kernels baton_kernels_cpu baton_backend_test_support baton_test_support)

@@ -72,6 +72,24 @@ TEST(ArenaTest, UntouchedMemoryIsNotResidentButIsSpent) {
   EXPECT_THAT(arena.Allocate<char>(bytes, "the second"), FailsWith("not enough memory for the second"));
 }
 
+TEST(ArenaTest, FreeingSparesNeighboursAndLaterAllocationsAreZeroed) {
+  for (const size_t bytes : {size_t{64}, size_t{100'032}, size_t{9} << 20}) {
+    Arena arena;
+    const auto allocate = [&] {
+      char* memory = arena.Allocate<char>(bytes, "a test").value();
+      EXPECT_EQ(std::count(memory, memory + bytes, 0), bytes);
+      return std::fill_n(memory, bytes, 1) - bytes;
+    };
+    const char* const allocations[] = {allocate(), allocate(), allocate(), allocate()};
+    arena.Free(allocations[1], bytes);
+    arena.Free(allocations[3], bytes);
+    EXPECT_EQ(arena.Use().own_bytes, 2 * bytes);
+    allocate();
+    for (const char* kept : {allocations[0], allocations[2]})
+      EXPECT_EQ(std::count(kept, kept + bytes, 1), bytes);
+  }
+}
+
 class HostResourcesTest : public testing::Test {
  protected:
   static constexpr uint64_t kGiB = uint64_t{1} << 30;

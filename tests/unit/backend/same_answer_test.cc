@@ -13,6 +13,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "tests/support/backend/fp8_support.h"
 #include "tests/support/backend/plan_builder.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/backend/devices.h"
@@ -106,12 +107,34 @@ const NamedShape kShapes[] = {
     {"head64", {}},
     {"head128", {.num_heads = 4, .num_kv_heads = 1, .head_dim = 128, .has_bias_and_head_norms = true}},
     {"windows", {.num_heads = 2, .num_kv_heads = 2, .tokens_per_block = 16, .windows = {45, 0, 300}}},
+    {"fp8_rows",
+     {.mlp_size = 848,
+      .num_heads = 2,
+      .num_kv_heads = 1,
+      .has_bias_and_head_norms = true,
+      .format = MatrixFormat::kFp8Rows}},
+    {"fp8_blocks_and_kv",
+     {.hidden_size = 256,
+      .mlp_size = 384,
+      .num_heads = 2,
+      .num_kv_heads = 1,
+      .head_dim = 128,
+      .has_bias_and_head_norms = true,
+      .format = MatrixFormat::kFp8Blocks,
+      .kv_type = DType::kFp8}},
+    {"fp8_kv_windows",
+     {.mlp_size = 128,
+      .num_heads = 4,
+      .tokens_per_block = 16,
+      .windows = {45, 0, 300},
+      .kv_type = DType::kFp8}},
 };
 
 class SameAnswerTest : public testing::TestWithParam<std::tuple<std::string, NamedShape>> {
  protected:
   void SetUp() override {
     if (IsMissing(device())) GTEST_SKIP() << "no GPU";
+    if (shape().format != MatrixFormat::kBf16 && !HasFp8Matrices(device())) GTEST_SKIP() << "no FP8 matrices";
   }
 
   static const std::string& device() { return std::get<0>(GetParam()); }
@@ -340,15 +363,26 @@ TEST_P(SameAnswerTest, OnceAChangedTokenHasLeftTheWindow) {
   }
 }
 
-// Logits have a variance near 1, and bf16 activations put errors of about 0.01 on them.
+double LargestDifference(const Logits& a, const Logits& b) {
+  double largest = 0;
+  for (size_t i = 0; i < a.size(); ++i) largest = std::max<double>(largest, std::abs(a[i] - b[i]));
+  return largest;
+}
+
+// Logits have a variance near 1, and bf16 activations put errors of about 0.01 on them. Those errors also
+// send values to a neighbouring FP8 value, which costs as much again as FP8 itself does.
 TEST_P(SameAnswerTest, AsTheCpuUpToRounding) {
   if (device() == "cpu") GTEST_SKIP() << "this is the CPU";
   const Script script(1100, 30);
   const Logits expected = Runner("cpu", shape()).RunAlone(script);
   const Logits actual = Runner(device(), shape()).RunAlone(script);
   ASSERT_EQ(actual.size(), expected.size());
+  TinyShape plain = shape();
+  plain.format = MatrixFormat::kBf16;
+  plain.kv_type = DType::kBf16;
+  const double tolerance = 0.12 + LargestDifference(expected, Runner("cpu", plain).RunAlone(script));
   for (size_t i = 0; i < expected.size(); ++i)
-    ASSERT_NEAR(actual[i], expected[i], 0.12) << "row " << i / kVocabSize;
+    ASSERT_NEAR(actual[i], expected[i], tolerance) << "row " << i / kVocabSize;
 }
 
 std::string CaseName(const testing::TestParamInfo<SameAnswerTest::ParamType>& info) {

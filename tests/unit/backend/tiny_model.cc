@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "engine/runtime/device.h"
 #include "tests/unit/backend/devices.h"
+#include "tests/unit/backend/fp8_values.h"
 
 namespace baton {
 namespace {
@@ -37,7 +38,8 @@ absl::StatusOr<std::unique_ptr<TinyModel>> TinyModel::Create(std::string_view de
                                                              .vocab_size = kVocabSize,
                                                              .num_heads = shape.num_heads,
                                                              .head_dim = shape.head_dim,
-                                                             .threads = shape.threads}));
+                                                             .threads = shape.threads,
+                                                             .kv_type = shape.kv_type}));
   std::unique_ptr<TinyModel> model(new TinyModel(std::move(backend)));
   ABSL_RETURN_IF_ERROR(model->Load(shape));
   model->PlaceLayersInGroups(shape);
@@ -58,7 +60,7 @@ absl::Status TinyModel::Load(const TinyShape& shape) {
   for (Layer& layer : layers_) {
     ABSL_ASSIGN_OR_RETURN(layer, LoadLayer(shape, rope));
   }
-  ABSL_ASSIGN_OR_RETURN(head_, NextMatrix(kVocabSize, shape.hidden_size));
+  ABSL_ASSIGN_OR_RETURN(head_, NextMatrix(kVocabSize, shape.hidden_size, MatrixFormat::kBf16));
 
   ABSL_ASSIGN_OR_RETURN(residual_, backend_->NewActivation(shape.hidden_size));
   ABSL_ASSIGN_OR_RETURN(hidden_, backend_->NewActivation(shape.hidden_size));
@@ -76,25 +78,30 @@ absl::StatusOr<TinyModel::Layer> TinyModel::LoadLayer(const TinyShape& shape, Ro
                             .head_dim = shape.head_dim,
                             .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim)),
                             .rope = rope,
-                            .norm_epsilon = kEpsilon}};
-  ABSL_ASSIGN_OR_RETURN(layer.qkv, NextMatrix(qkv_width, shape.hidden_size));
+                            .norm_epsilon = kEpsilon,
+                            .key_scale = 0.03F,
+                            .value_scale = 0.7F}};
+  ABSL_ASSIGN_OR_RETURN(layer.qkv, NextMatrix(qkv_width, shape.hidden_size, shape.format));
   if (shape.has_bias_and_head_norms) {
     ABSL_ASSIGN_OR_RETURN(layer.qkv_bias, NextVector(qkv_width, 0));
     ABSL_ASSIGN_OR_RETURN(layer.attention.query_norm, NextVector(shape.head_dim, 1));
     ABSL_ASSIGN_OR_RETURN(layer.attention.key_norm, NextVector(shape.head_dim, 1));
   }
-  ABSL_ASSIGN_OR_RETURN(layer.output, NextMatrix(shape.hidden_size, shape.num_heads * shape.head_dim));
+  ABSL_ASSIGN_OR_RETURN(layer.output,
+                        NextMatrix(shape.hidden_size, shape.num_heads * shape.head_dim, shape.format));
   ABSL_ASSIGN_OR_RETURN(layer.mlp_norm, NextVector(shape.hidden_size, 1));
-  ABSL_ASSIGN_OR_RETURN(layer.gate_up, NextMatrix(2 * shape.mlp_size, shape.hidden_size));
-  ABSL_ASSIGN_OR_RETURN(layer.down, NextMatrix(shape.hidden_size, shape.mlp_size));
+  ABSL_ASSIGN_OR_RETURN(layer.gate_up, NextMatrix(2 * shape.mlp_size, shape.hidden_size, shape.format));
+  ABSL_ASSIGN_OR_RETURN(layer.down, NextMatrix(shape.hidden_size, shape.mlp_size, shape.format));
   ABSL_ASSIGN_OR_RETURN(layer.next_norm, NextVector(shape.hidden_size, 1));
   return layer;
 }
 
 // Scaled so that a product keeps its input's variance.
-absl::StatusOr<Matrix> TinyModel::NextMatrix(int rows, int columns) {
+absl::StatusOr<Matrix> TinyModel::NextMatrix(int rows, int columns, MatrixFormat format) {
   const std::vector<float> values = NextValues(rows * columns, 0, std::sqrt(3 / static_cast<float>(columns)));
-  return backend_->LoadMatrix(std::array{AsTensor(values, rows)});
+  if (format == MatrixFormat::kBf16) return backend_->LoadMatrix(std::array{AsTensor(values, rows)});
+  const Fp8Values quantized = Fp8Values::OfWeights(values, columns, format);
+  return backend_->LoadFp8Matrix(quantized.Parts(), format, quantized.scales());
 }
 
 absl::StatusOr<Vector> TinyModel::NextVector(int size, float mean) {
@@ -119,7 +126,8 @@ void TinyModel::PlaceLayersInGroups(const TinyShape& shape) {
       layers_[i].attention.layer_in_group = placed++;
       layers_[i].attention.layers_in_group = group_layers;
     }
-    const uint64_t tile_bytes = sizeof(uint16_t) * shape.tokens_per_block * shape.head_dim;
+    const uint64_t tile_bytes =
+        static_cast<uint64_t>(SizeOf(shape.kv_type)) * shape.tokens_per_block * shape.head_dim;
     layout_.groups.push_back({.kind = window > 0 ? CacheGroup::Kind::kWindow : CacheGroup::Kind::kFull,
                               .tokens_per_block = shape.tokens_per_block,
                               .window_tokens = window,

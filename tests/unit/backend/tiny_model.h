@@ -24,6 +24,8 @@ struct TinyShape {
   std::vector<int> windows = {0, 0};  // One for each layer; 0 sees every position.
   int pool_tokens = 16384;
   int threads = 2;
+  MatrixFormat format = MatrixFormat::kBf16;  // Of the layers' matrices.
+  DType kv_type = DType::kBf16;
 };
 
 // The weights depend on the shape alone, not on the device.
@@ -56,7 +58,7 @@ class TinyModel {
 
   absl::Status Load(const TinyShape& shape);
   absl::StatusOr<Layer> LoadLayer(const TinyShape& shape, RopeTable rope);
-  absl::StatusOr<Matrix> NextMatrix(int rows, int columns);
+  absl::StatusOr<Matrix> NextMatrix(int rows, int columns, MatrixFormat format);
   absl::StatusOr<Vector> NextVector(int size, float mean);
   std::vector<float> NextValues(int count, float mean, float amplitude);
   void PlaceLayersInGroups(const TinyShape& shape);
