@@ -1,4 +1,4 @@
-baton_library(baton_model PUBLIC baton_backend baton_base)
+baton_library(baton_model PUBLIC baton_backend baton_base PRIVATE PkgConfig::pcre2)
 
 # Nothing else refers to an architecture's file, so its name is what puts it in the list.
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_family.cc)

@@ -48,7 +48,7 @@ void ReadCommonConfig(const JsonField& json, const ConfigDefaults& defaults, Mod
 void ReadSlidingWindow(const JsonField& json, int first_window_layer, ModelConfig& config);
 
 // For `Allocate`: sets the shape of a layer's attention and its place in MakeKvLayout's groups. Leaves the
-// RoPE table and the norms' weights alone.
+// RoPE table, the norms' weights and the cache's scales alone.
 void PlaceAttention(const ModelConfig& config, int layer, AttentionLayer& attention);
 
 }  // namespace baton

@@ -12,6 +12,8 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <system_error>
@@ -47,8 +49,10 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"F32", 32, DType::kF32},
     {"F64", 64},
     {"C64", 64},
-    {"F8_E4M3", 8},
+    {"F8_E4M3", 8, DType::kFp8},
+    {"F8_E4M3FNUZ", 8},
     {"F8_E5M2", 8},
+    {"F8_E5M2FNUZ", 8},
     {"F8_E8M0", 8},
     {"F6_E2M3", 6},
     {"F6_E3M2", 6},
@@ -245,6 +249,15 @@ absl::Status Checkpoint::AddFile(const std::string& name) {
 }
 
 absl::StatusOr<HostTensor> Checkpoint::Get(std::string_view name, std::span<const int64_t> shape) const {
+  return Find(name, shape, /*in_fp8=*/false);
+}
+
+absl::StatusOr<HostTensor> Checkpoint::GetFp8(std::string_view name, std::span<const int64_t> shape) const {
+  return Find(name, shape, /*in_fp8=*/true);
+}
+
+absl::StatusOr<HostTensor> Checkpoint::Find(std::string_view name, std::span<const int64_t> shape,
+                                            bool in_fp8) const {
   const auto place = tensors_.find(name);
   if (place == tensors_.end()) {
     return absl::NotFoundError(absl::StrCat("the checkpoint in ", folder_.string(), " lacks tensor ", name,
@@ -253,17 +266,20 @@ absl::StatusOr<HostTensor> Checkpoint::Get(std::string_view name, std::span<cons
   const Tensor& tensor = place->second;
   const auto describe = [&] { return absl::StrCat((folder_ / tensor.file).string(), ": tensor ", name); };
   const std::optional<DType> type = FindElementType(tensor.dtype)->loads_as;
-  if (!type) {
-    return absl::UnimplementedError(
-        absl::StrCat(describe(), " is ", tensor.dtype,
-                     ", but only BF16, F16 and F32 are supported; use an unquantised model"));
+  if (!type || (type == DType::kFp8) != in_fp8) {
+    return absl::UnimplementedError(absl::StrCat(
+        describe(), " is ", tensor.dtype, ", but must be ", in_fp8 ? "F8_E4M3" : "BF16, F16 or F32",
+        "; Baton reads FP8 only as F8_E4M3, for the layers' matrices that the config says are quantised"));
   }
   if (!std::ranges::equal(tensor.shape, shape)) {
     return InvalidArgument(describe(), " has shape ", ShowShape(tensor.shape), ", but config.json calls for ",
                            ShowShape(shape), "; are the two from one model?");
   }
-  const auto rows = static_cast<int>(shape.size() == 2 ? shape.front() : 1);
-  return HostTensor{*type, rows, static_cast<int>(shape.back()), tensor.bytes.data()};
+  const bool is_matrix = shape.size() == 2;
+  const int64_t columns =
+      std::reduce(shape.begin() + (is_matrix ? 1 : 0), shape.end(), int64_t{1}, std::multiplies());
+  return HostTensor{*type, static_cast<int>(is_matrix ? shape.front() : 1), static_cast<int>(columns),
+                    tensor.bytes.data()};
 }
 
 }  // namespace baton

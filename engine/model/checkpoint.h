@@ -31,9 +31,11 @@ class Checkpoint {
   // headers against their sizes. Reads no weights.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder);
 
-  // Fails unless the tensor is there, with this shape, in a DType. A one-dimensional tensor is one row.
-  // Like `tensors`, the result points into the mapping and lives as long as the checkpoint.
+  // Fails unless the tensor is there, with this shape, in bf16, fp16 or fp32. Only a two-dimensional tensor
+  // has several rows. Like `tensors`, the result points into the mapping and lives as long as the checkpoint.
   absl::StatusOr<HostTensor> Get(std::string_view name, std::span<const int64_t> shape) const;
+  // Likewise in FP8.
+  absl::StatusOr<HostTensor> GetFp8(std::string_view name, std::span<const int64_t> shape) const;
 
   const Tensors& tensors() const { return tensors_; }
 
@@ -41,6 +43,7 @@ class Checkpoint {
   Checkpoint() = default;
 
   absl::Status AddFile(const std::string& name);
+  absl::StatusOr<HostTensor> Find(std::string_view name, std::span<const int64_t> shape, bool in_fp8) const;
 
   std::filesystem::path folder_;
   std::vector<std::shared_ptr<const std::byte>> mappings_;

@@ -39,22 +39,6 @@ const Architecture* ReadArchitecture(const JsonField& json) {
   return nullptr;
 }
 
-// `method` is the part of `section` that names it best.
-void RefuseQuantization(const JsonField& section, const JsonField& method) {
-  if (section.Members().empty()) return;
-  method.Or(section).Reject("quantised checkpoints are not supported; use this model in bf16, fp16 or fp32",
-                            kUnsupported);
-}
-
-// ModelOpt leaves config.json as it was, and describes its quantisation in a file beside it.
-absl::Status RefuseModelOpt(const std::filesystem::path& folder) {
-  const absl::StatusOr<JsonField> json = JsonField::Read(folder / "hf_quant_config.json");
-  if (!json.ok()) return absl::IsNotFound(json.status()) ? absl::OkStatus() : json.status();
-  const JsonField section = (*json)["quantization"];
-  RefuseQuantization(section, section["quant_algo"]);
-  return json->status();
-}
-
 absl::Status ExplainMissingConfig(const std::filesystem::path& folder) {
   std::error_code ignored;
   const bool is_cache_entry = std::filesystem::is_directory(folder / "snapshots", ignored);
@@ -144,15 +128,12 @@ absl::StatusOr<ModelConfig> LoadModelConfig(const std::filesystem::path& folder)
 
   const Architecture* architecture = ReadArchitecture(json);
   if (architecture == nullptr) return json.status();
-  const JsonField quantization =
-      json["quantization_config"].Or(json["compression_config"]).Or(json["quantization"]);
-  RefuseQuantization(quantization, quantization["quant_method"]);
 
   ModelConfig config;
   config.architecture = architecture->name;
   architecture->read_config(json, config);
   ABSL_RETURN_IF_ERROR(json.status());
-  ABSL_RETURN_IF_ERROR(RefuseModelOpt(folder));
+  ABSL_ASSIGN_OR_RETURN(config.quantization, ReadQuantization(folder, json));
   return config;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/model/quantization.h"
 
 namespace baton {
 
@@ -55,6 +56,8 @@ struct ModelConfig {
   bool attention_output_bias = false;
   bool mlp_bias = false;
   bool qk_norm = false;
+
+  Quantization quantization;
 
   int num_layers() const { return static_cast<int>(layers.size()); }
 };

@@ -72,6 +72,10 @@ WeightTable Llama::Weights() {
                        {&final_norm_, kNone, {{"model.norm.weight", {hidden}}}}};
   if (!config_.tie_word_embeddings) table.push_back({&head_, kRows, {{"lm_head.weight", {vocab, hidden}}}});
   for (int i = 0; i < config_.num_layers(); ++i) AddLayerWeights(i, table);
+  for (int i = 0; i < config_.num_layers(); ++i) {
+    const std::string module = absl::StrCat("model.layers.", i, ".self_attn");
+    table.push_back({&layers_[i].attention, kNone, {{module, {config_.num_kv_heads}}}});
+  }
   return table;
 }
 
@@ -90,6 +94,7 @@ void Llama::AddLayerWeights(int index, WeightTable& table) {
   const auto add = [&](bool present, WeightSpec weight) {
     if (!present) return;
     for (TensorSpec& part : weight.parts) part.name = absl::StrCat("model.layers.", index, ".", part.name);
+    weight.is_of_layer = true;
     table.push_back(std::move(weight));
   };
   // clang-format off

@@ -22,8 +22,6 @@
 namespace baton {
 namespace {
 
-constexpr uint64_t kBytesPerValue = SizeOf(DType::kBf16);
-
 std::unique_ptr<LoadableModel> CreateModel(const ModelConfig& config) {
   const std::span<const Architecture> all = AllArchitectures();
   const auto architecture = std::ranges::find(all, config.architecture, &Architecture::name);
@@ -81,8 +79,9 @@ std::span<const Architecture> AllArchitectures() {
   return *kAll;
 }
 
-KvLayout MakeKvLayout(const ModelConfig& config, int block_size) {
-  const uint64_t bytes_per_layer = 2 * kBytesPerValue * config.num_kv_heads * config.head_dim * block_size;
+KvLayout MakeKvLayout(const ModelConfig& config, int block_size, DType kv_type) {
+  const uint64_t bytes_per_layer =
+      uint64_t{2} * SizeOf(kv_type) * config.num_kv_heads * config.head_dim * block_size;
   KvLayout layout;
   for (const LayerKind kind : {LayerKind::kFull, LayerKind::kWindow}) {
     const int layers = CountLayers(config.layers, kind);
@@ -110,15 +109,19 @@ void PlaceAttention(const ModelConfig& config, int layer, AttentionLayer& attent
 }
 
 uint64_t WeightBytes(const ModelConfig& config) {
-  return kBytesPerValue * CountParameters(CreateModel(config)->Weights());
+  return CountBytes(CreateModel(config)->Weights(), config.quantization);
+}
+
+std::string DescribeQuantization(const ModelConfig& config) {
+  return DescribeFormats(CreateModel(config)->Weights(), config.quantization);
 }
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelConfig& config, const Checkpoint* checkpoint,
                                                  int max_positions, Backend& backend) {
   std::unique_ptr<LoadableModel> model = CreateModel(config);
   const WeightTable table = model->Weights();
-  ABSL_RETURN_IF_ERROR(checkpoint != nullptr ? LoadWeights(table, *checkpoint, backend)
-                                             : LoadDummyWeights(table, backend));
+  ABSL_RETURN_IF_ERROR(checkpoint != nullptr ? LoadWeights(table, config.quantization, *checkpoint, backend)
+                                             : LoadDummyWeights(table, config.quantization, backend));
   ABSL_RETURN_IF_ERROR(model->Allocate(max_positions, backend));
   return model;
 }

@@ -26,10 +26,13 @@ class Model {
 };
 
 // One group for each kind of layer that the model has, the full one first. `num_blocks` is left 0.
-KvLayout MakeKvLayout(const ModelConfig& config, int block_size);
+KvLayout MakeKvLayout(const ModelConfig& config, int block_size, DType kv_type = DType::kBf16);
 
-// What the weights take on a back end, in bf16.
+// What the weights take on a back end, FP8 scales included.
 uint64_t WeightBytes(const ModelConfig& config);
+
+// "none", or how many matrices are in each FP8 format.
+std::string DescribeQuantization(const ModelConfig& config);
 
 // Creates the weights, the activations and a RoPE table for `max_positions`. Checks every tensor before it
 // loads any. A null `checkpoint` gives random weights, the same in every process. Neither `config` nor

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "engine/backend/backend.h"
 #include "engine/model/checkpoint.h"
+#include "engine/model/quantization.h"
 
 namespace baton {
 
@@ -24,19 +25,25 @@ struct TensorSpec {
 
 // One weight on a back end: its parts, stacked by rows. Each part is sharded on its own.
 struct WeightSpec {
-  std::variant<Matrix*, Vector*, std::optional<Vector>*> target;
+  // An AttentionLayer stands for the scales of its FP8 cache, which a checkpoint need not have. Its one part
+  // is the attention module's name, with the number of KV heads for a shape.
+  std::variant<Matrix*, Vector*, std::optional<Vector>*, AttentionLayer*> target;
   ShardAxis shard_axis = ShardAxis::kNone;
   std::vector<TensorSpec> parts;
   // A dummy vector holds this value throughout. A dummy matrix is random and scales its input by this much.
   float dummy_gain = 1;
+  bool is_of_layer = false;  // Only such matrices can be in FP8.
 };
 
 using WeightTable = std::vector<WeightSpec>;
 
-int64_t CountParameters(const WeightTable& table);
+// Both go by the config alone. Whatever is not in FP8 counts as bf16.
+uint64_t CountBytes(const WeightTable& table, const Quantization& quantization);
+std::string DescribeFormats(const WeightTable& table, const Quantization& quantization);
 
 // Each fills every target.
-absl::Status LoadWeights(const WeightTable& table, const Checkpoint& checkpoint, Backend& backend);
-absl::Status LoadDummyWeights(const WeightTable& table, Backend& backend);
+absl::Status LoadWeights(const WeightTable& table, const Quantization& quantization,
+                         const Checkpoint& checkpoint, Backend& backend);
+absl::Status LoadDummyWeights(const WeightTable& table, const Quantization& quantization, Backend& backend);
 
 }  // namespace baton

@@ -4,16 +4,19 @@
 
 rewrites cases/ and rope_tables.json. With --model FOLDER --output FOLDER it records a real model instead.
 A case is a model's folder with two more files: logits.f32, the fp32 logits at every position, and reference.json,
-the tokens and the error that transformers itself makes in bf16.
+the tokens and the error that transformers itself makes in bf16. In an FP8 case the logits are those of the
+dequantised weights, and the error also has that of rounding inputs and KV to FP8.
 """
 
 import argparse
+import copy
 import json
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import fp8
 import torch  # type: ignore[import-not-found, unused-ignore]
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -50,6 +53,7 @@ class Case:
     max_shard_size: str = "1GB"
     # Set to rewrite config.json as transformers 4 wrote it, with the RoPE type under this key.
     old_rope_key: str | None = None
+    recipe: fp8.Recipe | None = None
 
 
 def rope(kind: str, theta: float, **parameters: Any) -> dict[str, Any]:
@@ -93,6 +97,15 @@ CASES = {
         },
     ),
     "qwen3_fp32": Case("qwen3", {"hidden_size": 48, "head_dim": 128, **rope("default", 1e6)}, dtype=torch.float32),
+    "fp8_at_load": Case("llama", {"num_hidden_layers": 1}, recipe=fp8.AT_LOAD),
+    "fp8_autofp8_tensor": Case("llama", recipe=fp8.AUTO_FP8),
+    "fp8_compressed_channel": Case("qwen2", recipe=fp8.COMPRESSED_TENSORS),
+    "fp8_deepseek_block": Case(
+        "qwen3",
+        {"num_hidden_layers": 1, "hidden_size": 128, "intermediate_size": 256, "head_dim": 128},
+        recipe=fp8.DEEPSEEK,
+    ),
+    "fp8_modelopt_tensor": Case("llama", recipe=fp8.MODELOPT),
 }
 
 # Settings of full-size models, whose late positions the tiny cases never reach.
@@ -145,13 +158,35 @@ def compute_logits(folder: Path, tokens: list[int], dtype: torch.dtype) -> torch
         return model(torch.tensor([tokens])).logits[0].float()
 
 
+def measure(kind: str, error: torch.Tensor) -> dict[str, float]:
+    return {f"{kind}_max_error": error.abs().max().item(), f"{kind}_rms_error": error.square().mean().sqrt().item()}
+
+
+def write_reference(folder: Path, tokens: list[int], exact: torch.Tensor, fields: dict[str, Any]) -> None:
+    (folder / "logits.f32").write_bytes(exact.numpy().astype("<f4").tobytes())
+    write_json(folder / "reference.json", {"transformers": transformers.__version__, **fields, "tokens": tokens})
+    print(folder.name, fields)
+
+
 def record_logits(folder: Path, tokens: list[int]) -> None:
     exact = compute_logits(folder, tokens, torch.float32)
-    error = compute_logits(folder, tokens, torch.bfloat16) - exact
-    errors = {"bf16_max_error": error.abs().max().item(), "bf16_rms_error": error.square().mean().sqrt().item()}
-    (folder / "logits.f32").write_bytes(exact.numpy().astype("<f4").tobytes())
-    write_json(folder / "reference.json", {"transformers": transformers.__version__, **errors, "tokens": tokens})
-    print(folder.name, errors)
+    write_reference(folder, tokens, exact, measure("bf16", compute_logits(folder, tokens, torch.bfloat16) - exact))
+
+
+def record_fp8_logits(folder: Path, tokens: list[int], recipe: fp8.Recipe) -> None:
+    # A loaded model may still map the file that is about to be rewritten.
+    wide, narrow = (
+        copy.deepcopy(AutoModelForCausalLM.from_pretrained(folder, dtype=dtype))
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    dequantised = fp8.rewrite_checkpoint(folder, recipe)
+    for model in (wide, narrow):
+        model.load_state_dict(dequantised)
+    with torch.no_grad():
+        exact = wide(torch.tensor([tokens])).logits[0]
+        errors = measure("fp8", fp8.simulate(narrow, recipe, torch.tensor([tokens])) - exact)
+    flags = {"quantize_at_load": not recipe.config, "fp8_kv_cache": bool(recipe.kv_scale_names)}
+    write_reference(folder, tokens, exact, flags | errors)
 
 
 def record_cases(root: Path) -> None:
@@ -159,7 +194,11 @@ def record_cases(root: Path) -> None:
     for name, case in CASES.items():
         torch.manual_seed(0)
         write_checkpoint(case, root / name)
-        record_logits(root / name, torch.randint(TINY["vocab_size"], (NUM_TOKENS,)).tolist())
+        tokens = torch.randint(TINY["vocab_size"], (NUM_TOKENS,)).tolist()
+        if case.recipe:
+            record_fp8_logits(root / name, tokens, case.recipe)
+        else:
+            record_logits(root / name, tokens)
 
 
 def record_rope_tables(path: Path) -> None:

@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "engine/model/model.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/model/model_folder.h"
@@ -21,11 +20,6 @@ constexpr std::string_view kIndex = "model.safetensors.index.json";
 constexpr std::string_view kTwoTensors = R"({"__metadata__": {"format": "pt"},
     "b": {"dtype": "I8", "shape": [2], "data_offsets": [12, 14]},
     "a": {"dtype": "F16", "shape": [2, 3], "data_offsets": [0, 12]}}  )";
-
-std::string Safetensors(std::string_view header, std::string_view data) {
-  const uint64_t length = header.size();
-  return absl::StrCat(std::string_view(reinterpret_cast<const char*>(&length), sizeof(length)), header, data);
-}
 
 absl::Status OpenFile(std::string_view bytes) {
   const ScratchFolder folder;
@@ -110,23 +104,10 @@ std::map<std::string, std::string> FingerprintOf(const std::filesystem::path& fo
   return ModelFingerprint(folder, LoadModelConfig(folder).value(), &checkpoint).value();
 }
 
-// One file that holds all of a checkpoint's tensors.
-std::string JoinShards(const Checkpoint& checkpoint) {
-  std::vector<std::string> entries;
-  std::string data;
-  for (const auto& [name, tensor] : checkpoint.tensors()) {
-    entries.push_back(absl::StrCat("\"", name, R"(": {"dtype": ")", tensor.dtype, R"(", "shape": [)",
-                                   absl::StrJoin(tensor.shape, ","), R"(], "data_offsets": [)", data.size(),
-                                   ",", data.size() + tensor.bytes.size(), "]}"));
-    data.append(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
-  }
-  return Safetensors("{" + absl::StrJoin(entries, ",") + "}", data);
-}
-
 TEST(FingerprintTest, IgnoresShardingAndFollowsEachPartOfTheModel) {
   const std::filesystem::path original = RecordedCase("llama3_sharded");
   const ScratchFolder folder(original);
-  std::string joined = JoinShards(Checkpoint::Open(original).value());
+  std::string joined = JoinTensors(Checkpoint::Open(original)->tensors());
   folder.Write(kFile, joined);
   std::map<std::string, std::string> before = FingerprintOf(original);
   const auto changed_fields = [&] {

@@ -134,6 +134,10 @@ TEST(ConfigTest, PublishedConfigsLoadOrAreRefusedByName) {
                                                       {"meta-llama--Meta-Llama-3.1-70B", 70'553'706'496},
                                                       {"Qwen--Qwen3-0.6B", 596'049'920},
                                                       {"Qwen--Qwen3-8B", 8'190'735'360}};
+  ASSERT_OK_AND_ASSIGN(
+      const ModelConfig fp8,
+      LoadModelConfig(std::filesystem::path(data) / "model-configs/nvidia--Llama-3.1-70B-Instruct-FP8"));
+  EXPECT_EQ(DescribeQuantization(fp8), "fp8 (320 matrices by rows, 0 by blocks)");
   size_t loaded = 0;
   for (const auto& entry :
        std::filesystem::directory_iterator(std::filesystem::path(data) / "model-configs")) {
@@ -146,7 +150,8 @@ TEST(ConfigTest, PublishedConfigsLoadOrAreRefusedByName) {
     }
     ASSERT_OK_AND_ASSIGN(const JsonField json, JsonField::Read(entry.path() / "config.json"));
     const std::string architecture = json["architectures"].Items().at(0).String();
-    EXPECT_THAT(config, FailsWith(architecture == "LlamaForCausalLM" ? "\"FP8\"" : architecture)) << entry;
+    if (architecture == fp8.architecture) continue;
+    EXPECT_THAT(config, FailsWith(architecture)) << entry;
   }
   EXPECT_EQ(loaded, parameters.size());
 }

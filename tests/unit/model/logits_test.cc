@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -20,6 +21,7 @@
 #include "engine/model/json_field.h"
 #include "engine/model/model.h"
 #include "engine/runtime/device.h"
+#include "tests/support/backend/fp8_support.h"
 #include "tests/support/backend/plan_builder.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/model/model_folder.h"
@@ -36,18 +38,22 @@ constexpr double kMaxErrorRatio = 2;
 // The logits at every position: of a prompt in chunks, or of generated tokens one at a time.
 absl::StatusOr<std::vector<float>> ComputeLogits(std::string_view device, const ModelConfig& config,
                                                  const Checkpoint* checkpoint,
-                                                 std::span<const TokenId> tokens, SpanKind kind) {
+                                                 std::span<const TokenId> tokens, SpanKind kind,
+                                                 DType kv_type = DType::kBf16) {
   const auto length = static_cast<int>(tokens.size());
   const StepLimits limits = {.max_rows = kPromptChunk,
                              .max_spans = 1,
                              .max_samples = kPromptChunk,
                              .max_edits = 1,
                              .max_positions = length};
-  ABSL_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Backend> backend,
-      CreateBackend(device, {limits, config.vocab_size, config.num_heads, config.head_dim}));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend,
+                        CreateBackend(device, {.limits = limits,
+                                               .vocab_size = config.vocab_size,
+                                               .num_heads = config.num_heads,
+                                               .head_dim = config.head_dim,
+                                               .kv_type = kv_type}));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(config, checkpoint, length, *backend));
-  KvLayout layout = MakeKvLayout(config, kBlockSize);
+  KvLayout layout = MakeKvLayout(config, kBlockSize, kv_type);
   for (CacheGroup& group : layout.groups) group.num_blocks = group.BlocksFor(length);
   ABSL_RETURN_IF_ERROR(backend->Start(layout, [&](Ops& ops) { model->Forward(ops); }));
 
@@ -65,25 +71,28 @@ absl::StatusOr<std::vector<float>> ComputeLogits(std::string_view device, const 
   return logits;
 }
 
-// Our error against fp32, over transformers' own in bf16. Infinite if any logit is not finite.
+// Our error against fp32, over transformers' own in bf16, with inputs and KV rounded to FP8 where the case
+// has them so. Infinite if any logit is not finite.
 struct ErrorRatios {
   double max = 0;
   double rms = 0;
 };
 
-absl::StatusOr<ErrorRatios> MeasureError(std::string_view device, const fs::path& folder,
-                                         const ModelConfig& config, SpanKind kind) {
+absl::StatusOr<ErrorRatios> MeasureError(std::string_view device, const fs::path& folder, ModelConfig config,
+                                         SpanKind kind) {
   ABSL_ASSIGN_OR_RETURN(const JsonField reference, JsonField::Read(folder / "reference.json"));
   std::vector<TokenId> tokens;
   for (const JsonField& token : reference["tokens"].Items())
     tokens.push_back(token.Int(0, config.vocab_size - 1));
-  const double their_max = reference["bf16_max_error"].Number(1e-6, 10);
-  const double their_rms = reference["bf16_rms_error"].Number(1e-6, 10);
+  const double their_max = reference["bf16_max_error"].Or(reference["fp8_max_error"]).Number(1e-6, 10);
+  const double their_rms = reference["bf16_rms_error"].Or(reference["fp8_rms_error"]).Number(1e-6, 10);
+  config.quantization.at_load = reference["quantize_at_load"].Bool(false);
+  const DType kv_type = reference["fp8_kv_cache"].Bool(false) ? DType::kFp8 : DType::kBf16;
   ABSL_RETURN_IF_ERROR(reference.status());
 
   ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
   ABSL_ASSIGN_OR_RETURN(const std::vector<float> logits,
-                        ComputeLogits(device, config, &checkpoint, tokens, kind));
+                        ComputeLogits(device, config, &checkpoint, tokens, kind, kv_type));
   const size_t bytes = logits.size() * sizeof(float);
   if (fs::file_size(folder / "logits.f32") != bytes) return absl::InternalError("wrong number of logits");
   std::vector<float> exact(logits.size());
@@ -124,6 +133,7 @@ TEST_P(LogitsTest, RecordedCasesMatchTransformers) {
   const std::set<fs::path> folders(fs::directory_iterator(RecordedCase("")), {});
   ASSERT_FALSE(folders.empty());
   for (const fs::path& folder : folders) {
+    if (folder.filename().string().starts_with("fp8") && !HasFp8Matrices(GetParam())) continue;
     SCOPED_TRACE(folder);
     std::cout << folder.filename().string() << '\n';
     ExpectMatchesTransformers(GetParam(), folder);
@@ -137,7 +147,9 @@ TEST_P(LogitsTest, RealModelMatchesTransformers) {
 }
 
 TEST_P(LogitsTest, DummyWeightsGiveFiniteVariedRepeatableLogitsThrough32Layers) {
-  for (const std::string_view name : {"llama_tied_fp16", "llama_linear_biases", "qwen3_fp32"}) {
+  for (const std::string_view name : {"llama_tied_fp16", "llama_linear_biases", "qwen3_fp32",
+                                      "fp8_compressed_channel", "fp8_deepseek_block"}) {
+    if (name.starts_with("fp8") && !HasFp8Matrices(GetParam())) continue;
     SCOPED_TRACE(name);
     const ScratchFolder folder(RecordedCase(name));
     folder.Override("config.json", R"("num_hidden_layers": 32, "hidden_size": 256, "intermediate_size": 512,
@@ -191,6 +203,132 @@ TEST(RecordedCasesTest, CatchASmallFaultInEachFeature) {
                          MeasureError("cpu", RecordedCase(name), config, SpanKind::kPrompt));
     EXPECT_GT(ratios.max, kMaxErrorRatio) << description;
   }
+}
+
+// A recorded FP8 case whose tensors a test changes.
+class EditedCase {
+ public:
+  explicit EditedCase(std::string_view name)
+      : folder_(RecordedCase(name)),
+        original_(Checkpoint::Open(RecordedCase(name)).value()),
+        tensors_(original_.tensors()) {}
+
+  const ScratchFolder& folder() const { return folder_; }
+  // Names are within the first layer.
+  Checkpoint::Tensor& operator[](std::string_view name) {
+    return tensors_[absl::StrCat("model.layers.0.", name)];
+  }
+  EditedCase& Remove(std::string_view name) {
+    CHECK_EQ(tensors_.erase(absl::StrCat("model.layers.0.", name)), 1U) << name;
+    return *this;
+  }
+  EditedCase& Set(std::string_view name, std::vector<int64_t> shape, std::vector<float> values) {
+    (*this)[name] = {"F32", std::move(shape),
+                     std::as_bytes(std::span(values_.emplace_back(std::move(values))))};
+    return *this;
+  }
+  // Multiplies the tensor's last value.
+  EditedCase& Scale(std::string_view name, float factor) {
+    const Checkpoint::Tensor& tensor = (*this)[name];
+    CHECK_EQ(tensor.dtype, "F32") << name;
+    std::vector<float> values(tensor.bytes.size() / sizeof(float));
+    std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
+    values.back() *= factor;
+    return Set(name, tensor.shape, values);
+  }
+
+  absl::StatusOr<ErrorRatios> Measure() const {
+    folder_.Write("model.safetensors", JoinTensors(tensors_));
+    return MeasureError("cpu", folder_.path(), LoadModelConfig(folder_.path()).value(), SpanKind::kPrompt);
+  }
+
+ private:
+  ScratchFolder folder_;
+  Checkpoint original_;
+  Checkpoint::Tensors tensors_;
+  std::vector<std::vector<float>> values_;
+};
+
+TEST(Fp8CheckpointTest, TheComparisonCatchesOneWrongScale) {
+  for (const auto& [name, tensor] : {std::pair("fp8_autofp8_tensor", "self_attn.k_proj.weight_scale"),
+                                     {"fp8_modelopt_tensor", "mlp.up_proj.weight_scale"},
+                                     {"fp8_deepseek_block", "mlp.down_proj.weight_scale_inv"}}) {
+    EXPECT_GT(EditedCase(name).Scale(tensor, 1.5F).Measure().value().rms, kMaxErrorRatio) << tensor;
+  }
+  EditedCase channels("fp8_compressed_channel");
+  channels["mlp.up_proj.weight_scale"] = channels["mlp.gate_proj.weight_scale"];
+  EXPECT_GT(channels.Measure().value().rms, kMaxErrorRatio);
+
+  // A KV scale only places values within FP8's range, so it must be far off to matter.
+  for (const auto& [name, tensor] : {std::pair("fp8_autofp8_tensor", "self_attn.k_proj.output_scale"),
+                                     {"fp8_modelopt_tensor", "self_attn.v_proj.v_scale"},
+                                     {"fp8_compressed_channel", "self_attn.k_scale"}}) {
+    EXPECT_GT(EditedCase(name).Set(tensor, {}, {1}).Measure().value().rms, kMaxErrorRatio) << tensor;
+  }
+}
+
+TEST(Fp8CheckpointTest, OtherSpellingsGiveTheSameLogits) {
+  const auto error_of = [](const EditedCase& edited) { return edited.Measure().value().rms; };
+  EditedCase blocks("fp8_deepseek_block");
+  const double blocks_error = error_of(blocks);
+  blocks["mlp.up_proj.weight_scale"] = blocks["mlp.up_proj.weight_scale_inv"];
+  blocks["mlp.up_proj.weight_scale"].shape = {2, 1, 1, 1};
+  EXPECT_EQ(error_of(blocks.Remove("mlp.up_proj.weight_scale_inv")), blocks_error);
+
+  EditedCase tensors("fp8_modelopt_tensor");
+  constexpr uint16_t kHalf = 0x1000;  // 2^-11 in fp16.
+  const double tensors_error = error_of(tensors.Set("mlp.up_proj.weight_scale", {}, {0x1p-11F}));
+  tensors["mlp.up_proj.weight_scale"] = {"F16", {1}, std::as_bytes(std::span(&kHalf, 1))};
+  tensors["self_attn.k_proj.k_scale"].shape = {1, 1, 1};
+  tensors.Scale("mlp.up_proj.input_scale", 1000);
+  tensors.folder().Write("hf_quant_config.json", R"({"quantization": {"quant_algo": "FP8"}})");
+  EXPECT_EQ(error_of(tensors), tensors_error);
+}
+
+TEST(Fp8CheckpointTest, NamesABadScale) {
+  constexpr std::string_view kScale = "mlp.down_proj.weight_scale";
+  const auto tensors = [] { return EditedCase("fp8_autofp8_tensor"); };
+  EXPECT_THAT(tensors().Remove(kScale).Measure(),
+              FailsWith("lacks tensor model.layers.0.mlp.down_proj.weight_scale"));
+  EXPECT_THAT(tensors().Set(kScale, {2}, {1, 1}).Measure(),
+              FailsWith("weight_scale has shape [2], but config.json calls for [1]"));
+  EXPECT_THAT(tensors().Set(kScale, {}, {NAN}).Measure(), FailsWith("down_proj.weight_scale holds nan"));
+  EXPECT_THAT(tensors().Set(kScale, {}, {INFINITY}).Measure(), FailsWith("down_proj.weight_scale holds inf"));
+  EXPECT_THAT(tensors().Set(kScale, {}, {-2}).Measure(), FailsWith("down_proj.weight_scale holds -2"));
+  EXPECT_THAT(tensors().Scale("self_attn.v_proj.output_scale", 0).Measure(),
+              FailsWith("v_proj.output_scale holds 0"));
+  EXPECT_THAT(tensors().Remove("self_attn.v_proj.output_scale").Measure(),
+              FailsWith("lacks the scale of that layer's values"));
+  EXPECT_THAT(EditedCase("fp8_deepseek_block").Set("mlp.down_proj.weight_scale_inv", {1, 1}, {1}).Measure(),
+              FailsWith("has shape [1, 1], but config.json calls for [1, 2]"));
+}
+
+TEST(Fp8CheckpointTest, NamesAWeightOfTheWrongType) {
+  for (const std::string dtype : {"F8_E5M2", "F8_E4M3FNUZ", "I8"}) {
+    EditedCase edited("fp8_autofp8_tensor");
+    edited["mlp.down_proj.weight"].dtype = dtype;
+    EXPECT_THAT(edited.Measure(), FailsWith("down_proj.weight is " + dtype + ", but must be F8_E4M3"));
+  }
+  EditedCase edited("fp8_autofp8_tensor");
+  edited.Set("mlp.up_proj.weight", {80, 64}, std::vector<float>(size_t{80} * 64));
+  EXPECT_THAT(edited.Measure(), FailsWith("up_proj.weight is F32, but must be F8_E4M3"));
+  EXPECT_THAT(edited.Remove("mlp.up_proj.weight_scale").Measure(),
+              FailsWith("up_proj.weight are quantised differently"));
+  edited.folder().Override("config.json", R"("quantization_config": null)");
+  EXPECT_THAT(edited.Measure(), FailsWith("q_proj.weight is F8_E4M3, but must be BF16, F16 or F32"));
+}
+
+TEST(Fp8CheckpointTest, NamesAShapeThatTheFormatLacks) {
+  const auto load_with = [](std::string_view name, std::string_view members) {
+    const ScratchFolder folder(RecordedCase(name));
+    folder.Override("config.json", members);
+    return ComputeLogits("cpu", LoadModelConfig(folder.path()).value(), nullptr, std::vector{0},
+                         SpanKind::kPrompt)
+        .status();
+  };
+  EXPECT_THAT(load_with("fp8_autofp8_tensor", R"("intermediate_size": 88)"),
+              FailsWith("down_proj.weight has 88 columns"));
+  EXPECT_THAT(load_with("fp8_deepseek_block", R"("head_dim": 64)"), FailsWith("k_proj.weight has 64 rows"));
 }
 
 TEST(LoadModelTest, NamesTheTensorThatDisagreesWithTheConfig) {

@@ -3,19 +3,42 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/file.h"
+#include "engine/model/checkpoint.h"
 
 namespace baton {
 
 inline std::filesystem::path RecordedCase(std::string_view name) {
   return std::filesystem::path("tests/reference/cases") / name;
+}
+
+inline std::string Safetensors(std::string_view header, std::string_view data) {
+  const uint64_t length = header.size();
+  return absl::StrCat(std::string_view(reinterpret_cast<const char*>(&length), sizeof(length)), header, data);
+}
+
+// One file that holds them all.
+inline std::string JoinTensors(const Checkpoint::Tensors& tensors) {
+  std::vector<std::string> entries;
+  std::string data;
+  for (const auto& [name, tensor] : tensors) {
+    entries.push_back(absl::StrCat("\"", name, R"(": {"dtype": ")", tensor.dtype, R"(", "shape": [)",
+                                   absl::StrJoin(tensor.shape, ","), R"(], "data_offsets": [)", data.size(),
+                                   ",", data.size() + tensor.bytes.size(), "]}"));
+    data.append(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
+  }
+  return Safetensors("{" + absl::StrJoin(entries, ",") + "}", data);
 }
 
 // Removed on destruction.

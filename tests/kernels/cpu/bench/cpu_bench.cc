@@ -1,6 +1,6 @@
 // Times whole steps of a model on the CPU back end, sampling included:
 //
-//   cpu_bench MODEL_FOLDER THREADS [PART_OF_A_CASE_NAME]
+//   cpu_bench MODEL_FOLDER THREADS [PART_OF_A_CASE_NAME [fp8-weights] [fp8-kv]]
 //
 // A folder with only a config.json gets random weights.
 #include <algorithm>
@@ -133,18 +133,22 @@ absl::Status MeasureWeightReadLimit(uint64_t bytes, int threads) {
   });
 }
 
-absl::Status Run(const std::filesystem::path& folder, int threads, std::string_view filter) {
+absl::Status Run(const std::filesystem::path& folder, int threads, std::string_view filter, bool fp8_weights,
+                 DType kv_type) {
   const auto start = std::chrono::steady_clock::now();
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, LoadModelConfig(folder));
+  ABSL_ASSIGN_OR_RETURN(ModelConfig config, LoadModelConfig(folder));
+  config.quantization.at_load = fp8_weights;
   const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(folder);
   ABSL_ASSIGN_OR_RETURN(const auto backend, CreateCpuBackend({.limits = kLimits,
                                                               .vocab_size = config.vocab_size,
                                                               .num_heads = config.num_heads,
                                                               .head_dim = config.head_dim,
-                                                              .threads = threads}));
+                                                              .threads = threads,
+                                                              .kv_type = kv_type}));
   ABSL_ASSIGN_OR_RETURN(const auto model, LoadModel(config, checkpoint.ok() ? &*checkpoint : nullptr,
                                                     kLimits.max_positions, *backend));
-  const KvLayout layout = MakeKvLayout(config, kBlockSize).SizedForTokens(kPoolTokens, kLimits.max_spans);
+  const KvLayout layout =
+      MakeKvLayout(config, kBlockSize, kv_type).SizedForTokens(kPoolTokens, kLimits.max_spans);
   ABSL_RETURN_IF_ERROR(backend->Start(layout, [&](Ops& ops) { model->Forward(ops); }));
   absl::PrintF("%s: %.0f MB of %s weights, ready in %.2f s\n", backend->Info().device,
                static_cast<double>(WeightBytes(config)) / 1e6, checkpoint.ok() ? "real" : "random",
@@ -162,10 +166,13 @@ absl::Status Run(const std::filesystem::path& folder, int threads, std::string_v
 
 int main(int argc, char** argv) {
   int threads = 0;
+  const auto has = [&](std::string_view word) { return std::find(argv, argv + argc, word) != argv + argc; };
   const absl::Status status =
       argc < 3 || !absl::SimpleAtoi(argv[2], &threads)
-          ? baton::InvalidArgument("usage: cpu_bench MODEL_FOLDER THREADS [PART_OF_A_CASE_NAME]")
-          : baton::Run(argv[1], threads, argc > 3 ? argv[3] : "");
+          ? baton::InvalidArgument(
+                "usage: cpu_bench MODEL_FOLDER THREADS [PART_OF_A_CASE_NAME [fp8-weights] [fp8-kv]]")
+          : baton::Run(argv[1], threads, argc > 3 ? argv[3] : "", has("fp8-weights"),
+                       has("fp8-kv") ? baton::DType::kFp8 : baton::DType::kBf16);
   if (!status.ok()) absl::FPrintF(stderr, "%s\n", status.message());
   return status.ok() ? 0 : 1;
 }
