@@ -1,2 +1,4 @@
-baton_library(baton_cli PUBLIC baton_service_common PRIVATE baton_hub CURL::libcurl)
+add_subdirectory(bench_serve)
+
+baton_library(baton_cli PUBLIC baton_service_common PRIVATE baton_bench_serve baton_hub CURL::libcurl)
 baton_program(baton baton_cli)

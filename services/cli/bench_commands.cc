@@ -25,6 +25,7 @@ absl::Status BenchTransfer(int argc, const char* const* argv) {
 }
 
 constexpr std::array kBenchmarks = {
+    Command{"serve", "Measure a server's latency and throughput under load", BenchServe},
     Command{"transfer", "Time one prompt's KV between two processes, by each path", BenchTransfer},
 };
 

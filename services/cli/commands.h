@@ -15,5 +15,7 @@ absl::Status ShowStatus(int argc, const char* const* argv);
 
 // Has commands of its own.
 absl::Status Bench(int argc, const char* const* argv);
+// `baton bench serve`.
+absl::Status BenchServe(int argc, const char* const* argv);
 
 }  // namespace baton::cli

@@ -10,6 +10,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -35,25 +36,24 @@ constexpr int kEventsBetweenSends = 8;
 
 // A Beast body that keeps nothing, and hands each piece on.
 struct ForwardedBody {
-  using value_type = ResponseHandler*;
+  using value_type = std::function<void(std::string_view)>;
 
   class reader {
    public:
-    reader(http::response_header<>& head, value_type& handler) : head_(head), handler_(handler) {}
+    template <typename Head>
+    reader(Head& /*head*/, value_type& on_piece) : on_piece_(on_piece) {}
 
     static void init(const boost::optional<uint64_t>& /*length*/, error_code& error) { error = {}; }
     static void finish(error_code& error) { error = {}; }
 
     size_t put(const asio::const_buffer& piece, error_code& error) {
       error = {};
-      handler_->OnBody(static_cast<int>(head_.result_int()),
-                       {static_cast<const char*>(piece.data()), piece.size()});
+      on_piece_({static_cast<const char*>(piece.data()), piece.size()});
       return piece.size();
     }
 
    private:
-    http::response_header<>& head_;
-    value_type& handler_;
+    value_type& on_piece_;
   };
 };
 
@@ -71,6 +71,8 @@ struct Connection {
   void WithStream(Function function) {
     tls ? function(*tls) : function(socket);
   }
+
+  int http_status() const { return static_cast<int>(parser->get().result_int()); }
 
   Socket socket;
   std::optional<asio::ssl::stream<Socket&>> tls;
@@ -175,7 +177,9 @@ class AsioPool final : public HttpPool {
     parser.eager(true);
     parser.header_limit(kMaxHeadBytes);
     parser.body_limit(boost::none);
-    parser.get().body() = connection.exchange.handler.get();
+    parser.get().body() = [&connection](std::string_view piece) {
+      connection.exchange.handler->OnBody(connection.http_status(), piece);
+    };
   }
 
   void Connect(Exchange exchange) {
@@ -254,7 +258,7 @@ class AsioPool final : public HttpPool {
                                    "the reply is not HTTP/1.1 (", error.message(), "); check --url")));
       }
       if (!parser.is_done()) continue;
-      if (parser.get().result_int() >= 200) {
+      if (connection->http_status() >= 200) {
         if (parser.keep_alive() && connection->buffer.size() == 0) idle_.push_back(connection);
         connection->reused = true;
         return End(connection, absl::OkStatus());
@@ -280,10 +284,8 @@ class AsioPool final : public HttpPool {
 
   void End(const ConnectionPtr& connection, const absl::Status& status) {
     const Exchange exchange = std::exchange(connection->exchange, {});
-    const auto& parser = *connection->parser;
     busy_.erase(exchange.id);
-    exchange.handler->OnEnd(parser.is_header_done() ? static_cast<int>(parser.get().result_int()) : 0,
-                            status);
+    exchange.handler->OnEnd(connection->parser->is_header_done() ? connection->http_status() : 0, status);
   }
 
   const Address address_;
@@ -306,7 +308,9 @@ absl::StatusOr<std::unique_ptr<HttpPool>> HttpPool::Create(const Address& addres
                                                            bool verify_certificate) {
   auto pool = std::make_unique<AsioPool>(address, headers);
   ABSL_RETURN_IF_ERROR(pool->Resolve());
-  if (address.scheme == "https") ABSL_RETURN_IF_ERROR(pool->UseTls(verify_certificate));
+  if (address.scheme == "https") {
+    ABSL_RETURN_IF_ERROR(pool->UseTls(verify_certificate));
+  }
   return pool;
 }
 

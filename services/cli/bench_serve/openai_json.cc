@@ -126,7 +126,7 @@ std::string ErrorMessage(std::string_view body) {
   for (char& c : message) {
     if (absl::ascii_isspace(c)) c = ' ';
   }
-  if (message.size() > kMaxMessageBytes) message = message.substr(0, kMaxMessageBytes) + "...";
+  if (message.size() > kMaxMessageBytes) message = absl::StrCat(message.substr(0, kMaxMessageBytes), "...");
   // The round trip replaces what is not UTF-8, such as a character that was cut in two.
   return DecodeString(Dump(message));
 }

@@ -1,0 +1,1 @@
+baton_test(bench_serve_test baton_bench_serve baton_test_support)
