@@ -11,6 +11,7 @@ struct EngineOptions {
   std::string model;  // A Hugging Face name or a folder.
   std::string revision = "main";
   bool dummy_weights = false;  // --load-format dummy
+  bool fp8_weights = false;    // --quantization fp8
 
   std::string device = "auto";  // "auto", "cpu", "cuda" or "cuda:N".
   std::optional<int> threads;   // Unset: the cores that this process may use.
@@ -21,6 +22,7 @@ struct EngineOptions {
   // Unset: 8,192 on a GPU and 512 on a CPU.
   std::optional<int> max_num_batched_tokens;
   int block_size = 64;
+  bool fp8_kv_cache = false;  // --kv-cache-dtype fp8
   bool enable_prefix_caching = true;
 
   // Unset: on a GPU, what is left of `gpu_memory_utilization` of its memory; on a CPU, half of what is

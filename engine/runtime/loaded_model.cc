@@ -22,6 +22,8 @@ namespace {
 // Changes whenever workers of two builds could misread each other's hand-off messages or blocks.
 constexpr std::string_view kHandoffProtocol = "1";
 
+DType KvType(const EngineOptions& options) { return options.fp8_kv_cache ? DType::kFp8 : DType::kBf16; }
+
 absl::StatusOr<StepLimits> LimitsFor(const EngineOptions& options, const ModelConfig& config, Device device) {
   const int max_model_len = options.max_model_len.value_or(config.max_model_len);
   if (max_model_len > config.max_model_len) {
@@ -66,9 +68,9 @@ absl::Status LoadWeights(const EngineOptions& options, const ModelConfig& config
 }
 
 absl::Status StartBackend(const EngineOptions& options, const ModelConfig& config, LoadedModel& loaded) {
-  ABSL_ASSIGN_OR_RETURN(loaded.pool,
-                        PlanPool(MakeKvLayout(config, options.block_size), loaded.limits.max_positions,
-                                 loaded.backend->Memory(), loaded.device.is_gpu, options));
+  ABSL_ASSIGN_OR_RETURN(loaded.pool, PlanPool(MakeKvLayout(config, options.block_size, KvType(options)),
+                                              loaded.limits.max_positions, loaded.backend->Memory(),
+                                              loaded.device.is_gpu, options));
   loaded.limits.max_positions = loaded.pool.max_model_len;
   if (!options.max_model_len && loaded.pool.max_model_len < config.max_model_len) {
     LOG(WARNING) << "--max-model-len is " << WithCommas(loaded.pool.max_model_len)
@@ -77,6 +79,8 @@ absl::Status StartBackend(const EngineOptions& options, const ModelConfig& confi
   }
   loaded.fingerprint["protocol"] = kHandoffProtocol;
   loaded.fingerprint["kv_transport"] = options.kv_transport;
+  loaded.fingerprint["quantization"] = DescribeQuantization(config);
+  loaded.fingerprint["kv_cache_dtype"] = options.fp8_kv_cache ? "fp8" : "bf16";
   loaded.fingerprint["kv_blocks"] = DescribeBlocks(loaded.pool.layout);
   loaded.fingerprint["kv_format"] = loaded.backend->Info().kv_tile_format;
   return loaded.backend->Start(loaded.pool.layout,
@@ -92,7 +96,8 @@ absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options) {
   ABSL_RETURN_IF_ERROR(CheckTransport(options.kv_transport, loaded.device.is_gpu));
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
                         FetchModel(options.model, options.revision, ModelFiles::kMetadata));
-  ABSL_ASSIGN_OR_RETURN(const ModelConfig config, LoadModelConfig(folder));
+  ABSL_ASSIGN_OR_RETURN(ModelConfig config, LoadModelConfig(folder));
+  config.quantization.at_load = options.fp8_weights;
   ABSL_ASSIGN_OR_RETURN(loaded.limits, LimitsFor(options, config, loaded.device));
   loaded.vocab_size = config.vocab_size;
 
@@ -101,7 +106,8 @@ absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options) {
       .vocab_size = config.vocab_size,
       .num_heads = config.num_heads,
       .head_dim = config.head_dim,
-      .threads = options.threads.value_or(std::max(1, UsableCores() / options.colocated_workers))};
+      .threads = options.threads.value_or(std::max(1, UsableCores() / options.colocated_workers)),
+      .kv_type = KvType(options)};
   ABSL_ASSIGN_OR_RETURN(loaded.backend, CreateBackend(loaded.device, backend_options));
   ABSL_RETURN_IF_ERROR(
       CheckWeightsFit(WeightBytes(config), loaded.backend->Memory(), loaded.device.is_gpu, options));

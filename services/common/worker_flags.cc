@@ -29,7 +29,14 @@ void AddModelFlags(FlagSet& flags, WorkerOptions& options) {
         return absl::OkStatus();
       });
   flags.Add("--dtype", &options.dtype, "Type of weights and activations").OneOf({"auto", "bfloat16"});
-  flags.Refuse("--quantization", "Baton runs unquantized checkpoints only");
+  flags
+      .Add("--quantization", &options.quantization,
+           "Quantise the weights as they load; an FP8 checkpoint needs no flag")
+      .OneOf({"fp8"})
+      .Check([&options](std::string_view /*text*/) {
+        options.engine.fp8_weights = true;
+        return absl::OkStatus();
+      });
   flags.Refuse("--speculative-config", "Baton has no speculative decoding");
   flags.Refuse("--lora-modules", "Baton has no LoRA adapters; merge the adapter into the model");
 }
@@ -70,7 +77,12 @@ void AddKvFlags(FlagSet& flags, WorkerOptions& options) {
   flags.Section("KV cache");
   flags.Add("--kv-cache-tokens", &engine.kv_cache_tokens, "Tokens that the pool serves (default: by memory)")
       .AtLeast(1);
-  flags.Add("--kv-cache-dtype", &options.kv_cache_dtype, "Type of keys and values").OneOf({"auto"});
+  flags.Add("--kv-cache-dtype", &options.kv_cache_dtype, "Type of keys and values")
+      .OneOf({"auto", "bfloat16", "fp8", "fp8_e4m3"})
+      .Check([&engine](std::string_view type) {
+        engine.fp8_kv_cache = type.starts_with("fp8");
+        return absl::OkStatus();
+      });
   flags.Add("--block-size", &engine.block_size, "Tokens per block, a multiple of 16")
       .Range(16, 4096)
       .Check([&engine](std::string_view /*text*/) {

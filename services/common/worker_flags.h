@@ -1,6 +1,7 @@
 // The flags of baton-prefill and baton-decode. They live here so that `baton serve` can accept them too.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "engine/api/engine_options.h"
@@ -19,6 +20,7 @@ struct WorkerOptions {
 
   // These have one meaning so far, or are copied into `engine` as they are parsed.
   std::string dtype = "auto";
+  std::optional<std::string> quantization;
   std::string kv_cache_dtype = "auto";
   std::string load_format = "auto";
   int tensor_parallel_size = 1;

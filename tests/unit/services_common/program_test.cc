@@ -108,7 +108,7 @@ TEST(FlagsTest, HelpAndVersionNeedNoRequiredFlag) {
   ASSERT_OK_AND_ASSIGN(const auto help, flags.Parse(Arguments{"--help"}));
   EXPECT_THAT(help.value_or(""), HasSubstr("(default 256)"));
   EXPECT_THAT(help.value_or(""), HasSubstr("--no-enable-prefix-caching"));
-  EXPECT_THAT(help.value_or(""), testing::Not(HasSubstr("--quantization")));
+  EXPECT_THAT(help.value_or(""), testing::Not(HasSubstr("--lora-modules")));
   ASSERT_OK_AND_ASSIGN(const auto version, flags.Parse(Arguments{"--version"}));
   EXPECT_EQ(version, absl::StrCat("worker ", Version(), "\n"));
 }
