@@ -84,9 +84,16 @@ bool Safetensors(std::string_view input) {
     const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
     CHECK_NE(file.find(bytes), std::string::npos) << name;
     if (tensor.shape.size() != 2 || bytes.empty()) continue;
-    const absl::StatusOr<HostTensor> matrix = checkpoint->Get(name, tensor.shape);
+    const bool is_fp8 = tensor.dtype == "F8_E4M3";
+    const absl::StatusOr<HostTensor> matrix =
+        is_fp8 ? checkpoint->GetFp8(name, tensor.shape) : checkpoint->Get(name, tensor.shape);
     if (!Accepted(matrix.status())) continue;
-    CHECK_EQ(tensor.shape[0] * tensor.shape[1] * (tensor.dtype == "F32" ? 4 : 2), std::ssize(bytes)) << name;
+    CHECK_EQ(tensor.shape[0] * tensor.shape[1] *
+                 (is_fp8                  ? 1
+                  : tensor.dtype == "F32" ? 4
+                                          : 2),
+             std::ssize(bytes))
+        << name;
   }
   return true;
 }
