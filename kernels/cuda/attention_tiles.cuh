@@ -9,6 +9,7 @@
 #include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/fp8_tokens.cuh"
 #include "kernels/cuda/shared_rows.cuh"
 #include "kernels/cuda/tensor_core.cuh"
 
@@ -48,7 +49,7 @@ __device__ inline Bf16* OutputOf(const AttentionParams& params, const QueryGroup
 
 // Scores are scaled to powers of two.
 __device__ inline float ScoreScale(const AttentionParams& params) {
-  return params.scale * static_cast<float>(M_LOG2E);
+  return params.scale * params.cache.key_scale * static_cast<float>(M_LOG2E);
 }
 
 // `distance` is the query's position less the key's. A later key's wraps around to a large number.
@@ -69,10 +70,13 @@ struct TileView {
   uint32_t values;
 };
 
-// Brings a group's queries, and then tile after tile of one KV head, to a thread block. It holds two tiles.
-template <int kHeadDim, int kQueries>
+// Brings a group's queries, and then tile after tile of one KV head, to a thread block. It holds two tiles:
+// of an FP8 cache, two as they are stored and one widened.
+template <int kHeadDim, int kQueries, typename Value>
 class TileStream {
   using Rows = SharedRows<kHeadDim>;
+  using Staged = Fp8Tokens<kHeadDim>;
+  static constexpr bool kIsFp8 = std::is_same_v<Value, Fp8>;
   static constexpr int kQueryBytes = kQueries * Rows::kRowBytes;
   static constexpr int kKeyBytes = kTileTokens * Rows::kRowBytes;
 
@@ -97,7 +101,9 @@ class TileStream {
     // Lane i holds the place of tile i of the next 32, which keeps table loads and divisions out of the loop.
     int64_t places = PlaceOf(first + Lane());
     const auto fetch = [&](int tile) {
-      if (tile < end) FetchTile(tile, __shfl_sync(kAllLanes, places, tile - first));
+      if (tile < end)
+        FetchTile(tile,
+                  params_.cache.Keys<Value>(0, kv_head_) + __shfl_sync(kAllLanes, places, tile - first));
       CloseCopyGroup();
     };
     WaitForEarlierKernels();
@@ -107,26 +113,48 @@ class TileStream {
 
     for (int tile = first; tile < end; ++tile) {
       WaitForCopyGroups<1>();
+      if ((tile + 2 - first) % kWarpSize == 0) places = PlaceOf(tile + 2 + Lane());
+      if constexpr (kIsFp8) {
+        WidenTile(tile);
+        fetch(tile + 2);
+      }
       __syncthreads();
       visit(TileView{tile, SharedBase(), KeysOf(tile), KeysOf(tile) + kKeyBytes});
-      if ((tile + 2 - first) % kWarpSize == 0) places = PlaceOf(tile + 2 + Lane());
       __syncthreads();
-      fetch(tile + 2);
+      if constexpr (!kIsFp8) fetch(tile + 2);
     }
   }
 
  private:
   static __device__ uint32_t KeysOf(int tile) {
-    return SharedBase() + kQueryBytes + (tile & 1) * 2 * kKeyBytes;
+    return SharedBase() + kQueryBytes + (kIsFp8 ? 0 : tile & 1) * 2 * kKeyBytes;
+  }
+
+  // Of this warp's keys, which its values follow.
+  static __device__ uint32_t StagingOf(int tile) {
+    return KeysOf(0) + (2 + (tile & 1)) * kKeyBytes + threadIdx.x / kWarpSize * 2 * Staged::kBytes;
+  }
+
+  static __device__ void WidenTile(int tile) {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const uint32_t target = KeysOf(tile) + side * kKeyBytes + WarpRow() * Rows::kRowBytes;
+      Staged::Widen(StagingOf(tile) + side * Staged::kBytes,
+                    [&](int row, int chunk) { return target + Rows::Offset(row, chunk); });
+    }
   }
 
   // Each warp fetches 16 tokens of a tile, which lie in one block.
   static __device__ int WarpRow() { return threadIdx.x / kWarpSize * kBlockTokenMultiple; }
 
+  __device__ bool SeesAnyFrom(int position) const {
+    return position < end_key_ && position + kBlockTokenMultiple > first_key_;
+  }
+
   // Where this warp's keys of `tile` start, counted from the KV head's keys in block 0.
   __device__ int64_t PlaceOf(int tile) const {
     const int position = tile * kTileTokens + WarpRow();
-    if (position >= end_key_ || position + kBlockTokenMultiple <= first_key_) return 0;
+    if (!SeesAnyFrom(position)) return 0;
     const unsigned tokens_per_block = params_.cache.tokens_per_block;
     return table_[position / tokens_per_block] * params_.cache.block_stride +
            position % tokens_per_block * kHeadDim;
@@ -144,11 +172,18 @@ class TileStream {
     }
   }
 
+  __device__ void FetchTile(int tile, const Fp8* keys) const {
+    const bool wanted = SeesAnyFrom(tile * kTileTokens + WarpRow());
+    Staged::Fetch(StagingOf(tile), keys, wanted, policy_);
+    Staged::Fetch(StagingOf(tile) + Staged::kBytes, keys + params_.cache.tokens_per_block * kHeadDim, wanted,
+                  policy_);
+  }
+
   // Positions outside the group's keys become zeros: they may hold NaN, which a weight of 0 would not remove.
-  __device__ void FetchTile(int tile, int64_t place) const {
+  __device__ void FetchTile(int tile, const Bf16* first_key) const {
     const unsigned lane = Lane();
     const unsigned position = tile * kTileTokens + WarpRow();
-    const Bf16* keys = params_.cache.Keys(0, kv_head_) + place + lane * kChunkValues;
+    const Bf16* keys = first_key + lane * kChunkValues;
     const Bf16* values = keys + params_.cache.tokens_per_block * kHeadDim;
     const uint32_t target = KeysOf(tile) + WarpRow() * Rows::kRowBytes;
 #pragma unroll

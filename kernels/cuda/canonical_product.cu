@@ -17,9 +17,9 @@ __global__ void CanonicalProduct(ProductParams params) {
   const int lane = threadIdx.x % kWarpSize;
   const int row = (blockIdx.y * kWarps + threadIdx.x / kWarpSize) * kRowsPerWarp + lane / 4;
   const int first_output = blockIdx.x * kOutputsPerBlock;
-  const auto load_pair = [&](const Bf16* matrix, int matrix_row, int input) -> uint32_t {
+  const auto load_pair = [&](const void* matrix, int matrix_row, int input) -> uint32_t {
     if (input >= params.inputs) return 0;
-    return *reinterpret_cast<const uint32_t*>(matrix + int64_t{matrix_row} * params.inputs + input);
+    return static_cast<const uint32_t*>(matrix)[(int64_t{matrix_row} * params.inputs + input) / 2];
   };
 
   const int upper = min(row, params.rows - 1);

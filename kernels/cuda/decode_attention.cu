@@ -10,8 +10,8 @@ constexpr int kMergeThreads = 128;
 constexpr int kMergeColumns = 2;  // For each thread.
 constexpr int kMergeBatch = 24;   // Partials that are loaded before any is used.
 
-template <int kHeadDim>
-using DecodeStream = TileStream<kHeadDim, kDecodeGroupQueries>;
+template <int kHeadDim, typename Value>
+using DecodeStream = TileStream<kHeadDim, kDecodeGroupQueries, Value>;
 
 // Some columns of one query's softmax over a run of pieces. Fold is the only code that joins pieces, in
 // either kernel, and it is exact when either side is empty.
@@ -31,8 +31,8 @@ struct Partial {
     for (int i = 0; i < kColumns; ++i) sums[i] = fmaf(sums[i], own_share, next.sums[i] * next_share);
   }
 
-  __device__ void WritePair(int i, Bf16* out) const {
-    *reinterpret_cast<uint32_t*>(out) = NormalisedPair(sums[i], sums[i + 1], 1 / weight);
+  __device__ void WritePair(int i, const LayerCache& cache, Bf16* out) const {
+    *reinterpret_cast<uint32_t*>(out) = NormalisedPair(sums[i], sums[i + 1], cache.value_scale / weight);
   }
 };
 
@@ -177,7 +177,7 @@ __device__ float* PartialAt(const DecodeAttentionParams& params, int partial, in
   return params.partials + (partial * heads.num_kv_heads + kv_head) * PartialFloats(heads.head_dim);
 }
 
-template <int kHeadDim>
+template <int kHeadDim, typename Value>
 __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head) {
   using Softmax = PieceSoftmax<kHeadDim>;
   using Columns = typename Softmax::Columns;
@@ -191,7 +191,8 @@ __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& t
     if (task.first_partial == DecodeTask::kWhole) {
       Bf16* out = OutputOf(params.attention, task.group, kv_head, query);
 #pragma unroll
-      for (int n = 0; n < kColumnTiles; ++n) columns.WritePair(2 * n, out + piece.ColumnOf(n));
+      for (int n = 0; n < kColumnTiles; ++n)
+        columns.WritePair(2 * n, params.attention.cache, out + piece.ColumnOf(n));
       return;
     }
     auto* pairs = reinterpret_cast<float2*>(PartialAt(params, partial + query, kv_head));
@@ -202,7 +203,8 @@ __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& t
     }
   };
 
-  const DecodeStream<kHeadDim> stream(params.attention, task.group, kv_head, CachePolicy::EvictFirst());
+  const DecodeStream<kHeadDim, Value> stream(params.attention, task.group, kv_head,
+                                             CachePolicy::EvictFirst());
   stream.ForEachTile(task.first_tile, task.end_tile, [&](const TileView& tile) {
     piece.Add(tile);
     const bool ends_task = tile.index + 1 == task.end_tile;
@@ -219,7 +221,7 @@ __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& t
   });
 }
 
-template <int kHeadDim>
+template <int kHeadDim, typename Value>
 __global__ void __launch_bounds__(kAttentionThreads)
     DecodeAttention(const __grid_constant__ DecodeAttentionParams params) {
   LetNextKernelStart();
@@ -227,7 +229,7 @@ __global__ void __launch_bounds__(kAttentionThreads)
   const DecodeTask* tasks = params.tasks->data;
   for (int i = starts[0], end = starts[1]; i < end; ++i) {
     const DecodeTask task = tasks[i];
-    RunTask<kHeadDim>(params, task, blockIdx.x);
+    RunTask<kHeadDim, Value>(params, task, blockIdx.x);
   }
   // Other idle blocks leave at once, which makes room for the next kernel.
   if (blockIdx.y == 0) WaitForEarlierKernels();
@@ -252,7 +254,8 @@ __device__ void Merge(const DecodeAttentionParams& params, const DecodeMerge& me
 #pragma unroll
     for (int i = 0; i < kMergeBatch; ++i) folded.Fold(first + i < merge.num_partials ? batch[i] : Columns{});
   }
-  folded.WritePair(0, OutputOf(params.attention, merge.group, kv_head, merge.query) + column);
+  folded.WritePair(0, params.attention.cache,
+                   OutputOf(params.attention, merge.group, kv_head, merge.query) + column);
 }
 
 // Without the second bound, ptxas saves registers by making a batch's loads one after another.
@@ -278,8 +281,10 @@ cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream st
   const cudaError_t error = WithHeadDim(heads.head_dim, [&](auto head_dim) {
     constexpr int kHeadDim = decltype(head_dim)::value;
     const LaunchShape shape{dim3(heads.num_kv_heads, params.num_queues), kAttentionThreads,
-                            DecodeStream<kHeadDim>::kSharedBytes};
-    return Launch(DecodeAttention<kHeadDim>, shape, params, stream);
+                            DecodeStream<kHeadDim, Bf16>::kSharedBytes};
+    const bool is_fp8 = params.attention.cache.is_fp8;
+    return Launch(is_fp8 ? DecodeAttention<kHeadDim, Fp8> : DecodeAttention<kHeadDim, Bf16>, shape, params,
+                  stream);
   });
   if (error != cudaSuccess) return error;
   return Launch(MergePartials, {dim3(kMergeBlocks), kMergeThreads}, params, stream);
@@ -288,15 +293,15 @@ cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream st
 cudaError_t CountDecodeQueues(const HeadShape& heads, int* num_queues) {
   return WithHeadDim(heads.head_dim, [&](auto head_dim) {
     constexpr int kHeadDim = decltype(head_dim)::value;
-    constexpr int kSharedBytes = DecodeStream<kHeadDim>::kSharedBytes;
+    constexpr int kSharedBytes = DecodeStream<kHeadDim, Bf16>::kSharedBytes;
     int device = 0;
     int multiprocessors = 0;
     int blocks_each = 0;
     cudaError_t error = cudaGetDevice(&device);
     if (!error) error = cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-    if (!error) error = AllowSharedBytes(DecodeAttention<kHeadDim>, kSharedBytes);
+    if (!error) error = AllowSharedBytes(DecodeAttention<kHeadDim, Bf16>, kSharedBytes);
     if (!error) {
-      error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, DecodeAttention<kHeadDim>,
+      error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, DecodeAttention<kHeadDim, Bf16>,
                                                             kAttentionThreads, kSharedBytes);
     }
     *num_queues = max(1, multiprocessors * blocks_each / heads.num_kv_heads);

@@ -67,14 +67,14 @@ __device__ void FetchRows(const ProductParams& params, int stage, int first_shar
 
 template <int kRowTiles>
 __device__ void Fetch(const ProductParams& params, int stages) {
-  const Bf16* weights = params.weight + int64_t{FirstOutput()} * params.inputs;
+  const Bf16* weights = static_cast<const Bf16*>(params.weight) + int64_t{FirstOutput()} * params.inputs;
   const auto fetch_weights = [&](int stage) {
     FetchRows<kOutputsPerBlock>(params, stage, 0, weights, params.outputs - FirstOutput(),
                                 CachePolicy::EvictFirst());
   };
   const auto fetch_inputs = [&](int stage) {
-    FetchRows<kRowTiles * kRowsPerTile>(params, stage, kOutputsPerBlock, params.in, params.rows,
-                                        CachePolicy::Normal());
+    FetchRows<kRowTiles * kRowsPerTile>(params, stage, kOutputsPerBlock, static_cast<const Bf16*>(params.in),
+                                        params.rows, CachePolicy::Normal());
   };
 
   for (int stage = 0; stage < min(kStages - 1, stages); ++stage) fetch_weights(stage);

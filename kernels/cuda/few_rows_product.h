@@ -1,7 +1,7 @@
 // The canonical product for a few rows, where all that counts is how fast the weights stream in.
 #pragma once
 
-#include "kernels/cuda/canonical_product.h"
+#include "kernels/cuda/product.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {

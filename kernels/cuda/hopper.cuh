@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/device.cuh"
 
 namespace baton::cuda {
@@ -56,12 +57,12 @@ struct Barrier {
 __device__ inline void ShowWritesToEngines() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Starts copying one box of a matrix. What lies outside the matrix arrives as zeros.
-__device__ inline void CopyBox(uint32_t address, const CUtensorMap& matrix, int row, int column,
-                               Barrier done) {
+__device__ inline void CopyBox(uint32_t address, const CUtensorMap& matrix, int row, int byte, Barrier done,
+                               CachePolicy policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
-      "[%4];" ::"r"(address),
-      "l"(&matrix), "r"(column), "r"(row), "r"(done.address)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address),
+      "l"(&matrix), "r"(byte), "r"(row), "r"(done.address), "l"(policy.bits)
       : "memory");
 }
 
@@ -75,11 +76,11 @@ __device__ void TakeRegisters() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// A warpgroup product's second operand, in panels that are `panel_bytes` apart.
+// An operand of a warpgroup product. One that spans several panels has them `panel_bytes` apart.
 struct PanelOperand {
   static constexpr uint64_t kPermutedIn128Bytes = uint64_t{1} << 62;
   uint32_t address;
-  uint32_t panel_bytes;
+  uint32_t panel_bytes = 16;
 
   __device__ uint64_t Descriptor(int offset_bytes) const {
     const uint32_t low = address / 16 + panel_bytes / 16 * 0x10000 + offset_bytes / 16;
@@ -92,9 +93,13 @@ enum class Along : uint8_t { kRows, kColumns };
 
 #define BATON_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define BATON_SUMS_16(i) BATON_SUMS_4(i), BATON_SUMS_4(i + 1), BATON_SUMS_4(i + 2), BATON_SUMS_4(i + 3)
-#define BATON_REGISTERS_32                                                                                 \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27," \
-  "%28,%29,%30,%31"
+#define BATON_REGISTERS_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define BATON_REGISTERS_32 \
+  BATON_REGISTERS_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define BATON_REGISTERS_64                                                \
+  BATON_REGISTERS_32                                                      \
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
+      "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
 // Starts sums (64 x 8 * kTiles) = a (64 x 16) x b, added to the old sums if `adds`. Each warp has 16 rows,
 // laid out as for MultiplyAdd. Neither array may be touched until WaitForProducts.
@@ -112,11 +117,31 @@ __device__ void StartProduct(float (&sums)[kTiles][4], const uint32_t (&a)[4], u
   } else {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %69, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BATON_REGISTERS_32
-        ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,"
-        "%55,%56,%57,%58,%59,%60,%61,%62,%63}, {%64,%65,%66,%67}, %68, adds, 1, 1, %70; }"
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BATON_REGISTERS_64
+        "}, {%64,%65,%66,%67}, %68, adds, 1, 1, %70; }"
         : BATON_SUMS_16(0), BATON_SUMS_16(4), BATON_SUMS_16(8), BATON_SUMS_16(12)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds ? 1 : 0), "n"(kTransposes));
+  }
+}
+
+// Likewise for FP8, with `a` (64 x 32) in shared memory too. Both run along their rows.
+template <int kTiles>
+__device__ void StartFp8Product(float (&sums)[kTiles][4], uint64_t a, uint64_t b, bool adds) {
+  static_assert(kTiles == 4 || kTiles == 16);
+  if constexpr (kTiles == 4) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %18, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n32k32.f32.e4m3.e4m3 {" BATON_REGISTERS_16
+        "}, %16, %17, adds, 1, 1; }"
+        : BATON_SUMS_16(0)
+        : "l"(a), "l"(b), "r"(adds ? 1 : 0));
+  } else {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %66, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" BATON_REGISTERS_64
+        "}, %64, %65, adds, 1, 1; }"
+        : BATON_SUMS_16(0), BATON_SUMS_16(4), BATON_SUMS_16(8), BATON_SUMS_16(12)
+        : "l"(a), "l"(b), "r"(adds ? 1 : 0));
   }
 }
 
@@ -127,7 +152,9 @@ __device__ void Pin(float (&sums)[kTiles][4]) {
   for (int i = 0; i < kTiles; ++i) asm volatile("" : BATON_SUMS_4(i)::"memory");
 }
 
+#undef BATON_REGISTERS_64
 #undef BATON_REGISTERS_32
+#undef BATON_REGISTERS_16
 #undef BATON_SUMS_16
 #undef BATON_SUMS_4
 

@@ -25,15 +25,20 @@ struct HeadShape {
   bool operator==(const HeadShape&) const = default;
 };
 
-// For each block and KV head: keys [tokens_per_block][head_dim], then values likewise. Strides count Bf16.
+// For each block and KV head: keys [tokens_per_block][head_dim], then values likewise. Strides count values.
 struct LayerCache {
-  Bf16* data = nullptr;
+  void* data = nullptr;
   int64_t block_stride = 0;
   int64_t head_stride = 0;
   int tokens_per_block = 0;
+  // An FP8 cache holds keys and values divided by these. For a bf16 one they are 1.
+  bool is_fp8 = false;
+  float key_scale = 1;
+  float value_scale = 1;
 
-  BATON_HOST_DEVICE Bf16* Keys(int block, int kv_head) const {
-    return data + block * block_stride + kv_head * head_stride;
+  template <typename Value>
+  BATON_HOST_DEVICE Value* Keys(int block, int kv_head) const {
+    return static_cast<Value*>(data) + block * block_stride + kv_head * head_stride;
   }
 };
 

@@ -68,17 +68,17 @@ __device__ void AddValues(const TileView& tile, const Softmax::Scores (&weights)
   }
 }
 
-template <int kHeadDim>
-using PrefillStream = TileStream<kHeadDim, PrefillGroupQueries(kHeadDim)>;
+template <int kHeadDim, typename Value>
+using PrefillStream = TileStream<kHeadDim, PrefillGroupQueries(kHeadDim), Value>;
 
-template <int kHeadDim, int... kEach>
+template <int kHeadDim, typename Value, int... kEach>
 __device__ void Attend(const AttentionParams& params, const QueryGroup& group, int kv_head,
                        std::integer_sequence<int, kEach...> /*query_tiles*/) {
   constexpr int kQueryTiles = sizeof...(kEach);
   const int first_query = threadIdx.x / kWarpSize * kQueryTiles * 16;
   QueryTile<kHeadDim> queries[] = {{Softmax(params, group, first_query + kEach * 16)}...};
 
-  const PrefillStream<kHeadDim> stream(params, group, kv_head, CachePolicy::Normal());
+  const PrefillStream<kHeadDim, Value> stream(params, group, kv_head, CachePolicy::Normal());
   stream.ForEachTile(stream.first_tile(), stream.end_tile(), [&](const TileView& tile) {
     Softmax::Scores scores[kQueryTiles] = {};
     Score<kHeadDim>(tile, first_query, scores);
@@ -89,13 +89,14 @@ __device__ void Attend(const AttentionParams& params, const QueryGroup& group, i
   (queries[kEach].softmax.Write(queries[kEach].sums, kv_head), ...);
 }
 
-template <int kHeadDim>
+template <int kHeadDim, typename Value>
 __global__ void __launch_bounds__(kAttentionThreads)
     PrefillAttention(const __grid_constant__ PrefillAttentionParams params) {
   const int num_kv_heads = params.attention.heads.num_kv_heads;
   const QueryGroup group = params.groups[blockIdx.x / num_kv_heads];
-  Attend<kHeadDim>(params.attention, group, blockIdx.x % num_kv_heads,
-                   std::make_integer_sequence<int, PrefillGroupQueries(kHeadDim) / kAttentionWarps / 16>{});
+  Attend<kHeadDim, Value>(
+      params.attention, group, blockIdx.x % num_kv_heads,
+      std::make_integer_sequence<int, PrefillGroupQueries(kHeadDim) / kAttentionWarps / 16>{});
 }
 
 }  // namespace
@@ -105,8 +106,10 @@ cudaError_t LaunchPortablePrefillAttention(const PrefillAttentionParams& params,
   return WithHeadDim(heads.head_dim, [&](auto head_dim) {
     constexpr int kHeadDim = decltype(head_dim)::value;
     const LaunchShape shape{dim3(params.num_groups * heads.num_kv_heads), kAttentionThreads,
-                            PrefillStream<kHeadDim>::kSharedBytes};
-    return Launch(PrefillAttention<kHeadDim>, shape, params, stream);
+                            PrefillStream<kHeadDim, Bf16>::kSharedBytes};
+    const bool is_fp8 = params.attention.cache.is_fp8;
+    return Launch(is_fp8 ? PrefillAttention<kHeadDim, Fp8> : PrefillAttention<kHeadDim, Bf16>, shape, params,
+                  stream);
   });
 }
 

@@ -70,7 +70,7 @@ class RunningSoftmax {
   __device__ void Write(const float (&sums)[kColumnTiles][4], int kv_head) const {
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
-      const float inverse_weight = 1 / ReduceLanes(weight_[slot], 4, Sum{});
+      const float inverse_weight = params_.cache.value_scale / ReduceLanes(weight_[slot], 4, Sum{});
       Bf16* out = OutputOf(params_, group_, kv_head, QueryOf(slot)) + Lane() % 4 * kChunkValues;
 #pragma unroll
       for (int n = 0; n < kColumnTiles; n += 4) {

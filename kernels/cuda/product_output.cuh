@@ -1,10 +1,10 @@
-// How every product of ours ends: the bias, then one rounding.
+// How a bf16 product ends: the bias, then one rounding.
 #pragma once
 
 #include <cstdint>
 
-#include "kernels/cuda/canonical_product.h"
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/product.h"
 
 namespace baton::cuda {
 

@@ -1,6 +1,7 @@
 // RMSNorm, optionally behind a residual add.
 #pragma once
 
+#include "kernels/cuda/quantize.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {
@@ -16,6 +17,7 @@ struct RmsNormParams {
   int rows = 0;
   int width = 0;
   float epsilon = 0;
+  Fp8Rows quantized;  // If set, also gets what LaunchQuantize would make of `out`.
 };
 
 cudaError_t LaunchRmsNorm(const RmsNormParams& params, Stream stream);

@@ -1,4 +1,5 @@
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/fp8.cuh"
 #include "kernels/cuda/rope_and_cache.h"
 
 namespace baton::cuda {
@@ -66,8 +67,14 @@ __global__ void RopeAndCache(RopeAndCacheParams params) {
   if (is_query) return StorePacked(source, Pack(chunk));
   const LayerCache& cache = params.cache;
   const int cache_row = place.position % cache.tokens_per_block + (is_value ? cache.tokens_per_block : 0);
-  Bf16* keys = cache.Keys(place.block, (head - num_heads) % num_kv_heads);
-  StorePacked(keys + cache_row * head_dim + column, Pack(chunk));
+  const int kv_head = (head - num_heads) % num_kv_heads;
+  const int offset = cache_row * head_dim + column;
+  if (cache.is_fp8) {
+    StoreFp8(cache.Keys<Fp8>(place.block, kv_head) + offset, chunk,
+             is_value ? cache.value_scale : cache.key_scale);
+  } else {
+    StorePacked(cache.Keys<Bf16>(place.block, kv_head) + offset, Pack(chunk));
+  }
 }
 
 }  // namespace

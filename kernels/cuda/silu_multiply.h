@@ -1,6 +1,7 @@
 // The SwiGLU activation: out = silu(gate) * up.
 #pragma once
 
+#include "kernels/cuda/quantize.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {
@@ -10,6 +11,7 @@ struct SiluMultiplyParams {
   Bf16* out = nullptr;            // [row][width]
   int rows = 0;
   int width = 0;
+  Fp8Rows quantized;  // If set, also gets what LaunchQuantize would make of `out`.
 };
 
 cudaError_t LaunchSiluMultiply(const SiluMultiplyParams& params, Stream stream);

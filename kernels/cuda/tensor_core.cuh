@@ -35,8 +35,16 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&out)[4], uint32_t addre
                : "r"(address));
 }
 
-__device__ inline void StoreZeroChunk(uint32_t address) {
-  asm volatile("st.shared.v4.b32 [%0], {%1,%1,%1,%1};" ::"r"(address), "r"(0) : "memory");
+__device__ inline uint2 LoadSharedPair(uint32_t address) {
+  uint2 pair;
+  asm volatile("ld.shared.v2.b32 {%0,%1}, [%2];" : "=r"(pair.x), "=r"(pair.y) : "r"(address) : "memory");
+  return pair;
+}
+
+__device__ inline void StoreSharedChunk(uint32_t address, uint4 chunk) {
+  asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(chunk.x), "r"(chunk.y),
+               "r"(chunk.z), "r"(chunk.w)
+               : "memory");
 }
 
 // Exactly 1 at 0, and exactly 0 at -infinity.

@@ -15,17 +15,16 @@ decltype(&cuTensorMapEncodeTiled) FindEncoder() {
 
 }  // namespace
 
-cudaError_t MapMatrix(const Bf16* data, int rows, int columns, int box_rows, CUtensorMap* map) {
+cudaError_t MapMatrix(const void* data, int rows, int row_bytes, int box_rows, CUtensorMap* map) {
   static const auto kEncode = FindEncoder();
   if (kEncode == nullptr) return cudaErrorSymbolNotFound;
-  const std::array sizes = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
-  const cuuint64_t row_bytes = columns * sizeof(Bf16);
-  const std::array<cuuint32_t, 2> box = {128 / sizeof(Bf16), static_cast<cuuint32_t>(box_rows)};
+  const std::array sizes = {static_cast<cuuint64_t>(row_bytes), static_cast<cuuint64_t>(rows)};
+  const std::array<cuuint32_t, 2> box = {128, static_cast<cuuint32_t>(box_rows)};
   const std::array<cuuint32_t, 2> steps = {1, 1};
-  const CUresult result =
-      kEncode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(), const_cast<Bf16*>(data), sizes.data(),
-              &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result = kEncode(map, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes.size(), const_cast<void*>(data),
+                                  sizes.data(), sizes.data(), box.data(), steps.data(),
+                                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

@@ -8,6 +8,6 @@
 namespace baton::cuda {
 
 // A row-major matrix that is copied in boxes of `box_rows` rows of 128 bytes, each into a panel (hopper.cuh).
-cudaError_t MapMatrix(const Bf16* data, int rows, int columns, int box_rows, CUtensorMap* map);
+cudaError_t MapMatrix(const void* data, int rows, int row_bytes, int box_rows, CUtensorMap* map);
 
 }  // namespace baton::cuda

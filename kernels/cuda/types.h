@@ -14,6 +14,11 @@ struct Bf16 {
   uint16_t bits;
 };
 
+// E4M3.
+struct Fp8 {
+  uint8_t bits;
+};
+
 // Kernels move this many Bf16 at once, so every width is a multiple of it.
 inline constexpr int kChunkValues = 8;
 

@@ -58,14 +58,25 @@ absl::Status CublasProducts::Describe(const ProductParams& product, Descriptors&
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, reinterpret_cast<uintptr_t>(product.bias));
   }
-  lay_out(descriptors.weight, CUDA_R_16BF, product.inputs, product.outputs);
-  lay_out(descriptors.in, CUDA_R_16BF, product.inputs, product.rows);
+  const bool is_fp8 = product.operands != Operands::kBf16;
+  if (is_fp8) {
+    const bool by_blocks = product.operands == Operands::kFp8Blocks;
+    constexpr auto kByRows = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, by_blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F : kByRows);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, by_blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : kByRows);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, reinterpret_cast<uintptr_t>(product.weight_scales));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, reinterpret_cast<uintptr_t>(product.in_scales));
+    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(!by_blocks));
+  }
+  const cudaDataType type = is_fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
+  lay_out(descriptors.weight, type, product.inputs, product.outputs);
+  lay_out(descriptors.in, type, product.inputs, product.rows);
   lay_out(descriptors.out, product.out_is_fp32 ? CUDA_R_32F : CUDA_R_16BF, product.outputs, product.rows);
   return status;
 }
 
-absl::StatusOr<std::vector<CublasProducts::Algorithm>> CublasProducts::Suggest(
-    const ProductParams& product) const {
+absl::StatusOr<std::vector<CublasProducts::Algorithm>> CublasProducts::Suggest(const ProductParams& product,
+                                                                               Splits splits) const {
   constexpr std::string_view kDoing = "suggesting algorithms";
   Descriptors descriptors{};
   ABSL_RETURN_IF_ERROR(Describe(product, descriptors));
@@ -78,8 +89,10 @@ absl::StatusOr<std::vector<CublasProducts::Algorithm>> CublasProducts::Suggest(
   ABSL_RETURN_IF_ERROR(
       library_.Check(library_.MatmulPreferenceInit_internal(&preference, sizeof(preference)), kDoing));
   ABSL_RETURN_IF_ERROR(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes));
-  ABSL_RETURN_IF_ERROR(
-      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE}));
+  if (splits == Splits::kForbidden) {
+    ABSL_RETURN_IF_ERROR(
+        prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE}));
+  }
 
   std::array<cublasLtMatmulHeuristicResult_t, kMaxSuggestions> results{};
   int count = 0;
@@ -87,7 +100,8 @@ absl::StatusOr<std::vector<CublasProducts::Algorithm>> CublasProducts::Suggest(
       handle_.get(), &descriptors.operation, &descriptors.weight, &descriptors.in, &descriptors.out,
       &descriptors.out, &preference, kMaxSuggestions, results.data(), &count);
   std::vector<Algorithm> algorithms;
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return algorithms;
+  // Which of the two it gives for a shape or a scaling that it lacks varies.
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return algorithms;
   ABSL_RETURN_IF_ERROR(library_.Check(status, kDoing));
   for (int i = 0; i < count; ++i) {
     if (results[i].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(results[i].algo);

@@ -3,6 +3,7 @@
 
 #include <cublasLt.h>
 
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -10,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/backend/cuda/cublas_library.h"
 #include "engine/backend/cuda/resources.h"
-#include "kernels/cuda/canonical_product.h"
+#include "kernels/cuda/product.h"
 
 namespace baton::cuda {
 
@@ -21,9 +22,11 @@ class CublasProducts {
 
   static absl::StatusOr<std::unique_ptr<CublasProducts>> Create(DeviceArena& arena, cudaStream_t stream);
 
-  // Algorithms that do not split the inputs among thread blocks, in cuBLASLt's order of preference. May be
-  // empty.
-  absl::StatusOr<std::vector<Algorithm>> Suggest(const ProductParams& product) const;
+  // Whether an algorithm may divide the inputs among thread blocks, which changes the order of additions.
+  enum class Splits : uint8_t { kForbidden, kAllowed };
+
+  // In cuBLASLt's order of preference. May be empty.
+  absl::StatusOr<std::vector<Algorithm>> Suggest(const ProductParams& product, Splits splits) const;
 
   absl::Status Run(const ProductParams& product, const Algorithm& algorithm) const;
 

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "base/numbers.h"
 #include "base/status.h"
 #include "engine/backend/cuda/cublas_library.h"
 #include "engine/backend/cuda/cublas_products.h"
 #include "engine/backend/cuda/gpu.h"
+#include "engine/backend/cuda/matrices.h"
 #include "engine/backend/cuda/model_survey.h"
 #include "engine/backend/cuda/products.h"
 #include "engine/backend/cuda/resources.h"
@@ -22,7 +22,6 @@
 #include "engine/backend/cuda/step_runner.h"
 #include "engine/backend/cuda/weight_uploader.h"
 #include "kernels/cuda/attention_plan.h"
-#include "kernels/cuda/fill_random.h"
 
 namespace baton {
 namespace cuda {
@@ -41,7 +40,8 @@ class CudaBackend final : public Backend {
         owned_stream_(std::move(stream)),
         stream_(gpu_.Describe(owned_stream_.get())),
         arena_(stream_.handle),
-        uploader_(stream_.handle, options.threads) {}
+        uploader_(stream_.handle, options.threads),
+        matrices_(arena_, uploader_, stream_, options.limits.max_rows) {}
 
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
@@ -80,18 +80,19 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<Matrix> LoadMatrix(std::span<const HostTensor> parts) override {
-    if (parts.empty()) return InvalidArgument("a matrix needs at least one part");
-    const int columns = parts[0].columns;
-    int rows = 0;
-    for (const HostTensor& part : parts) {
-      if (part.columns != columns) {
-        return InvalidArgument("the parts of a matrix have ", columns, " and ", part.columns, " columns");
-      }
-      rows += part.rows;
-    }
-    ABSL_ASSIGN_OR_RETURN(Bf16 * data, AllocateMatrix(rows, columns));
-    ABSL_RETURN_IF_ERROR(uploader_.Upload(parts, data));
-    return Matrix{data, rows, columns};
+    ABSL_RETURN_IF_ERROR(Activate());
+    return matrices_.Load(parts);
+  }
+
+  absl::StatusOr<Matrix> LoadFp8Matrix(std::span<const HostTensor> parts, MatrixFormat format,
+                                       std::span<const float> scales) override {
+    ABSL_RETURN_IF_ERROR(Activate());
+    return matrices_.LoadFp8(parts, format, scales);
+  }
+
+  absl::StatusOr<Matrix> Quantize(const Matrix& matrix) override {
+    ABSL_RETURN_IF_ERROR(Activate());
+    return matrices_.Quantize(matrix);
   }
 
   absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts) override {
@@ -103,10 +104,8 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<Matrix> RandomMatrix(int rows, int columns, float amplitude, uint64_t seed) override {
-    ABSL_ASSIGN_OR_RETURN(Bf16 * data, AllocateMatrix(rows, columns));
-    ABSL_RETURN_IF_ERROR(CudaStatus(LaunchFillRandom({data, rows, columns, amplitude, seed}, stream_),
-                                    "making random weights"));
-    return Matrix{data, rows, columns};
+    ABSL_RETURN_IF_ERROR(Activate());
+    return matrices_.Random(rows, columns, amplitude, seed);
   }
 
   absl::StatusOr<RopeTable> LoadRopeTable(std::span<const float> cos_sin, int rotary_dim) override {
@@ -147,8 +146,10 @@ class CudaBackend final : public Backend {
                               .sampler = &sampler_,
                               .packer = packer_.get(),
                               .pool = pool,
+                              .pool_is_fp8 = options_.kv_type == DType::kFp8,
                               .partials = partials_,
-                              .head_input = head_input};
+                              .head_input = head_input,
+                              .fp8_input = matrices_.fp8_input()};
     ABSL_ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(forward), context, options_.limits, arena_));
     return absl::OkStatus();
   }
@@ -183,12 +184,6 @@ class CudaBackend final : public Backend {
     return arena_.Allocate<T>(count, what);
   }
 
-  // Rows of zeros pad it, so that a head of any vocabulary fills whole chunks of logits.
-  absl::StatusOr<Bf16*> AllocateMatrix(int rows, int columns) {
-    return Allocate<Bf16>(RoundUp<int64_t>(rows, kChunkValues) * columns,
-                          absl::StrCat("a ", WithCommas(rows), " x ", WithCommas(columns), " matrix"));
-  }
-
   // Returns the buffer for the head's input.
   absl::StatusOr<Bf16*> PrepareProducts(const ModelSurvey& survey) {
     for (const auto& [shape, use] : survey.linears) ABSL_RETURN_IF_ERROR(products_->Prepare(shape, use));
@@ -199,7 +194,7 @@ class CudaBackend final : public Backend {
                                                        "the head's input"));
     ABSL_RETURN_IF_ERROR(products_->Prepare(
         {.inputs = survey.head.columns, .outputs = sampler_.logit_stride(), .out_is_fp32 = true},
-        {max_rows, input, sampler_.logits(), {static_cast<const Bf16*>(survey.head.data)}}));
+        {max_rows, input, sampler_.logits(), {survey.head.data}}));
     return input;
   }
 
@@ -225,6 +220,7 @@ class CudaBackend final : public Backend {
   Stream stream_;
   DeviceArena arena_;
   WeightUploader uploader_;
+  Matrices matrices_;
   std::unique_ptr<Products> products_;
   Sampler sampler_;
   float* partials_ = nullptr;

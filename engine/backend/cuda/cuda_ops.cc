@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
+#include <variant>
 
+#include "engine/backend/cuda/matrices.h"
 #include "engine/backend/cuda/resources.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/gather_rows.h"
+#include "kernels/cuda/quantize.h"
 #include "kernels/cuda/rms_norm.h"
 #include "kernels/cuda/rope_and_cache.h"
 #include "kernels/cuda/silu_multiply.h"
@@ -23,7 +27,10 @@ class CudaOps final : public Ops {
  public:
   CudaOps(const PassContext& context, const PassShape& shape) : context_(context), shape_(shape) {}
 
-  const absl::Status& status() const { return status_; }
+  absl::Status Finish() {
+    LaunchDeferred();
+    return status_;
+  }
 
   void Embed(const Matrix& table, Activation out) override {
     Run("launching the embedding", LaunchGatherRows,
@@ -41,23 +48,29 @@ class CudaOps final : public Ops {
 
   void AddRmsNorm(Activation update, Activation residual, const Vector& weight, float epsilon,
                   Activation out) override {
-    Run("launching a norm", LaunchRmsNorm,
-        {Values(update), Values(residual), Values(weight), Values(out), shape_.rows, out.width, epsilon});
+    LaunchDeferred();
+    deferred_ = RmsNormParams{Values(update), Values(residual), Values(weight), Values(out),
+                              shape_.rows,    out.width,        epsilon};
   }
 
   void Linear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
               Activation out) override {
-    Multiply({.in = Values(in),
-              .weight = Values(weight),
-              .bias = Values(bias),
-              .out = out.data,
-              .rows = shape_.rows,
-              .inputs = weight.columns,
-              .outputs = weight.rows});
+    ProductParams product{.in = Values(in),
+                          .weight = weight.data,
+                          .bias = Values(bias),
+                          .out = out.data,
+                          .rows = shape_.rows,
+                          .inputs = weight.columns,
+                          .outputs = weight.rows,
+                          .operands = OperandsOf(weight),
+                          .weight_scales = static_cast<const float*>(weight.scales)};
+    if (product.operands != Operands::kBf16) product.ReadFrom(Quantize(in, product.operands));
+    Multiply(product);
   }
 
   void SiluMultiply(Activation gate_up, Activation out) override {
-    Run("launching SiLU", LaunchSiluMultiply, {Values(gate_up), Values(out), shape_.rows, out.width});
+    LaunchDeferred();
+    deferred_ = SiluMultiplyParams{Values(gate_up), Values(out), shape_.rows, out.width};
   }
 
   void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
@@ -109,12 +122,41 @@ class CudaOps final : public Ops {
   }
 
  private:
+  // A kernel that is launched only at the next call, since it can also quantise for an FP8 product.
+  using Deferred = std::variant<std::monostate, RmsNormParams, SiluMultiplyParams>;
+
   template <typename Params>
   void Run(std::string_view doing, cudaError_t (*launch)(const Params&, Stream), const Params& params) {
+    LaunchDeferred();
     if (status_.ok()) status_ = CudaStatus(launch(params, context_.stream), doing);
   }
 
+  void LaunchDeferred() {
+    const Deferred deferred = std::exchange(deferred_, {});
+    if (const auto* norm = std::get_if<RmsNormParams>(&deferred))
+      Run("launching a norm", LaunchRmsNorm, *norm);
+    if (const auto* silu = std::get_if<SiluMultiplyParams>(&deferred))
+      Run("launching SiLU", LaunchSiluMultiply, *silu);
+  }
+
+  Fp8Rows Quantize(Activation in, Operands operands) {
+    Fp8Rows rows = context_.fp8_input;
+    rows.by_blocks = operands == Operands::kFp8Blocks;
+    rows.scale_stride = PaddedRows(shape_.rows);
+    const auto fuses = [&](auto* producer) {
+      if (producer == nullptr || producer->out != in.data) return false;
+      producer->quantized = rows;
+      return true;
+    };
+    if (!fuses(std::get_if<RmsNormParams>(&deferred_)) &&
+        !fuses(std::get_if<SiluMultiplyParams>(&deferred_))) {
+      Run("quantising activations", LaunchQuantize, {Values(in), rows, shape_.rows, in.width});
+    }
+    return rows;
+  }
+
   void Multiply(const ProductParams& product) {
+    LaunchDeferred();
     if (status_.ok()) status_ = context_.products->Run(product);
   }
 
@@ -123,15 +165,20 @@ class CudaOps final : public Ops {
     const int tokens_per_block = layout.groups[layer.group].tokens_per_block;
     const int64_t layer_stride = int64_t{2} * tokens_per_block * layer.head_dim;
     const int64_t head_stride = layer_stride * layer.layers_in_group;
-    auto* first_block = reinterpret_cast<Bf16*>(context_.pool + layout.BlockOffset(layer.group, 0));
-    return {.data = first_block + layer.layer_in_group * layer_stride,
+    const bool is_fp8 = context_.pool_is_fp8;
+    const int64_t layer_bytes = layer_stride * SizeOf(is_fp8 ? DType::kFp8 : DType::kBf16);
+    return {.data = context_.pool + layout.BlockOffset(layer.group, 0) + layer.layer_in_group * layer_bytes,
             .block_stride = head_stride * layer.num_kv_heads,
             .head_stride = head_stride,
-            .tokens_per_block = tokens_per_block};
+            .tokens_per_block = tokens_per_block,
+            .is_fp8 = is_fp8,
+            .key_scale = is_fp8 ? layer.key_scale : 1,
+            .value_scale = is_fp8 ? layer.value_scale : 1};
   }
 
   const PassContext& context_;
   const PassShape& shape_;
+  Deferred deferred_;
   absl::Status status_;
 };
 
@@ -140,7 +187,7 @@ class CudaOps final : public Ops {
 absl::Status EnqueuePass(const ForwardPass& forward, const PassContext& context, const PassShape& shape) {
   CudaOps ops(context, shape);
   forward(ops);
-  return ops.status();
+  return ops.Finish();
 }
 
 }  // namespace baton::cuda

@@ -20,8 +20,10 @@ struct PassContext {
   const StepPacker* packer = nullptr;
   const std::byte* step = nullptr;  // Where the packer's buffer is uploaded.
   std::byte* pool = nullptr;
+  bool pool_is_fp8 = false;
   float* partials = nullptr;   // Decode attention's workspace.
   Bf16* head_input = nullptr;  // The rows that need logits, gathered.
+  Fp8Rows fp8_input;
 };
 
 // Enqueues `forward`, which SurveyModel has accepted. The stream may be capturing.

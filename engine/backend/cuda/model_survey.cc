@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "engine/backend/cuda/matrices.h"
 #include "kernels/cuda/rms_norm.h"
 
 namespace baton::cuda {
@@ -24,6 +25,7 @@ class Surveyor final : public Ops {
   }
 
   void Embed(const Matrix& table, Activation out) override {
+    if (table.format != MatrixFormat::kBf16) Lack("an FP8 embedding table");
     RequireWidth("an embedding", out, table.columns);
     RequireEqual("the embedding table's row count", table.rows, options_.vocab_size);
   }
@@ -46,11 +48,12 @@ class Surveyor final : public Ops {
     RequireWidth("a product's input", in, weight.columns);
     RequireWidth("a product's output", out, weight.rows);
     if (bias) RequireEqual("a bias's size", bias->size, weight.rows);
-    ProductUse& use = survey_.linears[{weight.columns, weight.rows, bias.has_value()}];
+    ProductUse& use =
+        survey_.linears[{weight.columns, weight.rows, bias.has_value(), false, OperandsOf(weight)}];
     use.max_rows = options_.limits.max_rows;
     use.in = static_cast<Bf16*>(in.data);
     use.out = out.data;
-    use.weights.push_back(static_cast<const Bf16*>(weight.data));
+    use.weights.push_back(weight.data);
   }
 
   void SiluMultiply(Activation gate_up, Activation out) override {
@@ -81,6 +84,7 @@ class Surveyor final : public Ops {
   }
 
   void Logits(Activation in, const Matrix& head) override {
+    if (head.format != MatrixFormat::kBf16) Lack("an FP8 head");
     RequireWidth("the head's input", in, head.columns);
     RequireEqual("the head's row count", head.rows, options_.vocab_size);
     survey_.head = head;
@@ -98,7 +102,7 @@ class Surveyor final : public Ops {
     RequireMultiple("--block-size", group.tokens_per_block, kBlockTokenMultiple);
     const int64_t tiles = int64_t{2} * heads.num_kv_heads * layer.layers_in_group;
     RequireEqual("the size of a KV block in bytes", static_cast<int64_t>(group.bytes_per_block),
-                 tiles * group.tokens_per_block * heads.head_dim * int64_t{sizeof(Bf16)});
+                 tiles * group.tokens_per_block * heads.head_dim * SizeOf(options_.kv_type));
 
     const HeadShape& first = survey_.heads.try_emplace(layer.group, heads).first->second;
     if (first != heads) Lack("layers with different heads in cache group ", layer.group);

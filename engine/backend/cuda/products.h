@@ -1,4 +1,4 @@
-// Fast matrix products with the bits of kernels/cuda/canonical_product.h.
+// Fast matrix products with the bits of canonical_product.h and fp8_product.h in kernels/cuda.
 //
 // cuBLASLt promises nothing about the order of its additions. So for each shape and each row count that will
 // ever be run, Prepare keeps the fastest kernel, ours or cuBLASLt's, whose every row equals the canonical
@@ -6,14 +6,15 @@
 #pragma once
 
 #include <compare>
-#include <cstdint>
 #include <map>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "engine/backend/cuda/cublas_products.h"
-#include "kernels/cuda/canonical_product.h"
+#include "kernels/cuda/product.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {
@@ -27,6 +28,7 @@ struct ProductShape {
   int outputs = 0;
   bool has_bias = false;
   bool out_is_fp32 = false;
+  Operands operands = Operands::kBf16;
 
   auto operator<=>(const ProductShape&) const = default;
 };
@@ -36,13 +38,12 @@ struct ProductUse {
   int max_rows = 0;
   Bf16* in = nullptr;  // Prepare overwrites these two.
   void* out = nullptr;
-  std::vector<const Bf16*> weights;  // Timing takes them in turn, so that none stays in the cache.
+  std::vector<const void*> weights;  // Timing takes them in turn, so that none stays in the cache.
 };
 
 struct ProductKernel {
-  enum class Kind : uint8_t { kCanonical, kFewRows, kCublas };
-
-  Kind kind = Kind::kCanonical;
+  std::string_view name;
+  cudaError_t (*launch)(const ProductParams&, Stream) = nullptr;  // Null for cuBLASLt.
   // cuBLASLt always runs the row count that was checked, which may be more than is needed.
   int cublas_rows = 0;
   CublasProducts::Algorithm algorithm{};
@@ -55,8 +56,9 @@ class Products {
   // Waits for the device, and briefly allocates a matrix of this shape.
   absl::Status Prepare(const ProductShape& shape, const ProductUse& use);
 
-  // Enqueues a product whose shape was prepared.
+  // Enqueues a product whose shape was prepared. An FP8 input's scale stride is PaddedRows(rows).
   absl::Status Run(const ProductParams& product) const;
+  absl::StatusOr<const ProductKernel*> KernelFor(const ProductParams& product) const;
 
  private:
   std::unique_ptr<CublasProducts> cublas_;

@@ -52,11 +52,49 @@ absl::StatusOr<OwnedEvent> NewEvent(unsigned flags) {
   return OwnedEvent(event);
 }
 
+absl::StatusOr<float> TimeOnDevice(cudaStream_t stream, absl::FunctionRef<absl::Status()> enqueue) {
+  const auto check = [](cudaError_t error) { return CudaStatus(error, "timing kernels"); };
+  ABSL_ASSIGN_OR_RETURN(const OwnedEvent start, NewEvent(cudaEventDefault));
+  ABSL_ASSIGN_OR_RETURN(const OwnedEvent end, NewEvent(cudaEventDefault));
+  ABSL_RETURN_IF_ERROR(check(cudaEventRecord(start.get(), stream)));
+  ABSL_RETURN_IF_ERROR(enqueue());
+  ABSL_RETURN_IF_ERROR(check(cudaEventRecord(end.get(), stream)));
+  ABSL_RETURN_IF_ERROR(check(cudaEventSynchronize(end.get())));
+  float ms = 0;
+  ABSL_RETURN_IF_ERROR(check(cudaEventElapsedTime(&ms, start.get(), end.get())));
+  return ms;
+}
+
+absl::StatusOr<OwnedGraph> CaptureGraph(cudaStream_t stream, absl::FunctionRef<absl::Status()> enqueue) {
+  const auto check = [](cudaError_t error) { return CudaStatus(error, "capturing a graph"); };
+  ABSL_RETURN_IF_ERROR(check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)));
+  absl::Status status = enqueue();
+  cudaGraph_t captured = nullptr;
+  status.Update(check(cudaStreamEndCapture(stream, &captured)));
+  const Owned<cudaGraph_t, cudaGraphDestroy> captured_owner(captured);
+  ABSL_RETURN_IF_ERROR(status);
+
+  cudaGraphExec_t executable = nullptr;
+  ABSL_RETURN_IF_ERROR(check(cudaGraphInstantiate(&executable, captured)));
+  OwnedGraph graph(executable);
+  ABSL_RETURN_IF_ERROR(check(cudaGraphUpload(executable, stream)));
+  return graph;
+}
+
 absl::StatusOr<void*> DeviceArena::AllocateBytes(uint64_t bytes, std::string_view what) {
   ABSL_ASSIGN_OR_RETURN(DeviceBuffer buffer, AllocateOnDevice(bytes, what));
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemsetAsync(buffer.get(), 0, bytes, stream_), "zeroing new memory"));
   bytes_ += bytes;
-  return buffers_.emplace_back(std::move(buffer)).get();
+  void* data = buffer.get();
+  allocations_[data] = {std::move(buffer), bytes};
+  return data;
+}
+
+void DeviceArena::Free(const void* data) {
+  if (const auto freed = allocations_.extract(data)) {
+    cudaStreamSynchronize(stream_);  // A failure shows in the next call.
+    bytes_ -= freed.mapped().bytes;
+  }
 }
 
 }  // namespace baton::cuda

@@ -5,11 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/status.h"
@@ -44,6 +45,13 @@ absl::StatusOr<PinnedBuffer> AllocatePinned(uint64_t bytes, std::string_view wha
 absl::StatusOr<OwnedStream> NewStream();
 absl::StatusOr<OwnedEvent> NewEvent(unsigned flags = cudaEventDisableTiming);
 
+// The milliseconds that the device spends on what `enqueue` puts in the stream.
+absl::StatusOr<float> TimeOnDevice(cudaStream_t stream, absl::FunctionRef<absl::Status()> enqueue);
+
+using OwnedGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+// Records what `enqueue` puts in the stream, in place of running it.
+absl::StatusOr<OwnedGraph> CaptureGraph(cudaStream_t stream, absl::FunctionRef<absl::Status()> enqueue);
+
 // Device memory that lives as long as this does. Each array is its own allocation, zeroed on `stream`.
 class DeviceArena {
  public:
@@ -55,13 +63,21 @@ class DeviceArena {
     return static_cast<T*>(data);
   }
 
+  // Waits for the device. Does nothing for null.
+  void Free(const void* data);
+
   uint64_t bytes() const { return bytes_; }
 
  private:
   absl::StatusOr<void*> AllocateBytes(uint64_t bytes, std::string_view what);
 
+  struct Allocation {
+    DeviceBuffer buffer;
+    uint64_t bytes = 0;
+  };
+
   cudaStream_t stream_;
-  std::vector<DeviceBuffer> buffers_;
+  std::map<const void*, Allocation> allocations_;
   uint64_t bytes_ = 0;
 };
 

@@ -53,29 +53,14 @@ absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) 
 absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
   for (const int bucket : kGraphRows) {
     const int rows = std::min(bucket, limits.max_rows);
-    ABSL_ASSIGN_OR_RETURN(graphs_[rows], Capture({.rows = rows,
-                                                  .logit_rows = std::min(rows, limits.max_samples),
-                                                  .has_generated_rows = true}));
+    const PassShape shape{
+        .rows = rows, .logit_rows = std::min(rows, limits.max_samples), .has_generated_rows = true};
+    ABSL_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(context_.stream.handle, [&] {
+                            return EnqueuePass(forward_, context_, shape);
+                          }));
     if (rows == limits.max_rows || rows >= limits.max_spans) break;
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<StepRunner::Graph> StepRunner::Capture(const PassShape& shape) const {
-  const auto check = [](cudaError_t error) { return CudaStatus(error, "capturing a graph"); };
-  cudaStream_t stream = context_.stream.handle;
-  ABSL_RETURN_IF_ERROR(check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)));
-  absl::Status status = EnqueuePass(forward_, context_, shape);
-  cudaGraph_t captured = nullptr;
-  status.Update(check(cudaStreamEndCapture(stream, &captured)));
-  const Owned<cudaGraph_t, cudaGraphDestroy> captured_owner(captured);
-  ABSL_RETURN_IF_ERROR(status);
-
-  cudaGraphExec_t executable = nullptr;
-  ABSL_RETURN_IF_ERROR(check(cudaGraphInstantiate(&executable, captured)));
-  Graph graph(executable);
-  ABSL_RETURN_IF_ERROR(check(cudaGraphUpload(executable, stream)));
-  return graph;
 }
 
 // CUDA loads a kernel at its first launch, which may synchronise the device.

@@ -35,8 +35,6 @@ class StepRunner {
   int last_logit_rows() const { return last_logit_rows_; }
 
  private:
-  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
   // The host's side of one step in flight. The device's side needs no second copy, since steps run in order.
   struct Slot {
     PinnedBuffer upload;
@@ -48,7 +46,6 @@ class StepRunner {
 
   absl::Status Allocate(const StepLimits& limits, DeviceArena& arena);
   absl::Status CaptureGraphs(const StepLimits& limits);
-  absl::StatusOr<Graph> Capture(const PassShape& shape) const;
   absl::Status WarmUp();
   absl::Status EnqueueForward(const PassShape& shape) const;
 
@@ -56,7 +53,7 @@ class StepRunner {
   PassContext context_;
   std::byte* device_step_ = nullptr;
   size_t max_step_bytes_ = 0;
-  std::map<int, Graph> graphs_;  // By the most rows that each serves.
+  std::map<int, OwnedGraph> graphs_;  // By the most rows that each serves.
 
   std::array<Slot, Backend::kMaxStepsInFlight> slots_;
   std::atomic<uint64_t> launched_ = 0;

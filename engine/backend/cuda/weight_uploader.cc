@@ -42,10 +42,16 @@ T ReadUnaligned(const std::byte* values, int64_t index) {
   return value;
 }
 
-void Convert(DType type, const std::byte* source, int64_t count, Bf16* target) {
+int64_t StoredBytes(DType type, int64_t count) {
+  return count * SizeOf(type == DType::kFp8 ? type : DType::kBf16);
+}
+
+void Convert(DType type, const std::byte* source, int64_t count, std::byte* bytes) {
+  auto* target = reinterpret_cast<Bf16*>(bytes);
   switch (type) {
     case DType::kBf16:
-      std::memcpy(target, source, count * sizeof(Bf16));
+    case DType::kFp8:
+      std::memcpy(bytes, source, count * SizeOf(type));
       return;
     case DType::kF16:
       for (int64_t i = 0; i < count; ++i)
@@ -57,10 +63,11 @@ void Convert(DType type, const std::byte* source, int64_t count, Bf16* target) {
   }
 }
 
-void ConvertInParallel(DType type, const std::byte* source, int64_t count, Bf16* target, int threads) {
+void ConvertInParallel(DType type, const std::byte* source, int64_t count, std::byte* target, int threads) {
   const int64_t share = std::max(kMinValuesPerThread, CeilDiv<int64_t>(count, std::max(threads, 1)));
   const auto convert_share = [=](int64_t first) {
-    Convert(type, source + first * SizeOf(type), std::min(share, count - first), target + first);
+    Convert(type, source + first * SizeOf(type), std::min(share, count - first),
+            target + StoredBytes(type, first));
   };
   std::vector<std::jthread> others;
   for (int64_t first = share; first < count; first += share) {
@@ -75,29 +82,32 @@ void ConvertInParallel(DType type, const std::byte* source, int64_t count, Bf16*
 
 }  // namespace
 
-absl::Status WeightUploader::Upload(std::span<const HostTensor> parts, Bf16* target) {
+absl::Status WeightUploader::Upload(std::span<const HostTensor> parts, void* target) {
+  auto* next = static_cast<std::byte*>(target);
   for (const HostTensor& part : parts) {
     const int64_t count = int64_t{part.rows} * part.columns;
     for (int64_t first = 0; first < count; first += kBatchValues) {
       ABSL_RETURN_IF_ERROR(UploadBatch(part.type, part.data + first * SizeOf(part.type),
-                                       std::min(kBatchValues, count - first), target + first));
+                                       std::min(kBatchValues, count - first),
+                                       next + StoredBytes(part.type, first)));
     }
-    target += count;
+    next += StoredBytes(part.type, count);
   }
   return absl::OkStatus();
 }
 
-absl::Status WeightUploader::UploadBatch(DType type, const std::byte* source, int64_t count, Bf16* target) {
+absl::Status WeightUploader::UploadBatch(DType type, const std::byte* source, int64_t count,
+                                         std::byte* target) {
   Stage& stage = stages_[batches_++ % stages_.size()];
   if (stage.buffer == nullptr) {
     ABSL_ASSIGN_OR_RETURN(stage.sent, NewEvent());
     ABSL_ASSIGN_OR_RETURN(stage.buffer, AllocatePinned(kBatchValues * sizeof(Bf16), "uploading weights"));
   }
   ABSL_RETURN_IF_ERROR(Check(cudaEventSynchronize(stage.sent.get())));
-  auto* staged = reinterpret_cast<Bf16*>(stage.buffer.get());
+  std::byte* staged = stage.buffer.get();
   ConvertInParallel(type, source, count, staged, threads_);
   ABSL_RETURN_IF_ERROR(
-      Check(cudaMemcpyAsync(target, staged, count * sizeof(Bf16), cudaMemcpyHostToDevice, stream_)));
+      Check(cudaMemcpyAsync(target, staged, StoredBytes(type, count), cudaMemcpyHostToDevice, stream_)));
   return Check(cudaEventRecord(stage.sent.get(), stream_));
 }
 

@@ -1,4 +1,4 @@
-// Moves weights from ordinary host memory to the device, as bf16.
+// Moves weights from ordinary host memory to the device: FP8 as it is, and the rest as bf16.
 #pragma once
 
 #include <array>
@@ -20,7 +20,7 @@ class WeightUploader {
   WeightUploader(cudaStream_t stream, int threads) : stream_(stream), threads_(threads) {}
 
   // Joins the parts end to end. They have been read when this returns; `target` is written in stream order.
-  absl::Status Upload(std::span<const HostTensor> parts, Bf16* target);
+  absl::Status Upload(std::span<const HostTensor> parts, void* target);
 
   // Waits for the uploads, and unpins the buffers.
   absl::Status Finish();
@@ -31,7 +31,7 @@ class WeightUploader {
     OwnedEvent sent;
   };
 
-  absl::Status UploadBatch(DType type, const std::byte* source, int64_t count, Bf16* target);
+  absl::Status UploadBatch(DType type, const std::byte* source, int64_t count, std::byte* target);
 
   cudaStream_t stream_;
   int threads_;

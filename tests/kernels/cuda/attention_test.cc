@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <numeric>
@@ -22,7 +23,12 @@ struct Shape {
   HeadShape heads;
   int block_tokens = 0;
   int window = kNoWindow;
+  bool is_fp8 = false;
 };
+
+// Powers of two, so that an FP8 cache's values are bf16 values too.
+constexpr float kKeyScale = 0.25;
+constexpr float kValueScale = 2;
 
 // Positions `first` to `end - 1` of a sequence.
 struct Range {
@@ -38,6 +44,27 @@ constexpr DecodeResources kNoSplits{.num_queues = 3, .max_partials = 0};
 constexpr DecodeResources kSomeSplits{.num_queues = 5, .max_partials = 64};
 constexpr DecodeResources kEverySplit{.num_queues = 48, .max_partials = 1024};
 
+// Keeps three bits of the fraction, and nothing so small that either scale would make it lose more.
+Bf16 RoundedForFp8(Bf16 value) {
+  return {static_cast<uint16_t>(std::abs(ToDouble(value)) < kValueScale / 64 ? 0 : value.bits & 0xfff0)};
+}
+
+// NaN stays NaN.
+std::vector<Fp8> ToFp8Pool(const std::vector<Bf16>& pool, size_t values_per_side) {
+  static const auto kOfBf16 = [] {
+    std::array<std::array<Fp8, 1 << 12>, 2> table{};
+    for (uint32_t i = 0; i < table[0].size(); ++i) {
+      const auto value = std::bit_cast<float>(i << 20);
+      table[0][i] = std::isnan(value) ? Fp8{0x7f} : NearestFp8(value / kKeyScale);
+      table[1][i] = std::isnan(value) ? Fp8{0x7f} : NearestFp8(value / kValueScale);
+    }
+    return table;
+  }();
+  std::vector<Fp8> bytes(pool.size());
+  for (size_t i = 0; i < pool.size(); ++i) bytes[i] = kOfBf16[i / values_per_side % 2][pool[i].bits >> 4];
+  return bytes;
+}
+
 class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> {
  protected:
   static const HeadShape& heads() { return GetParam().heads; }
@@ -48,6 +75,9 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
   // Scores spread over several units, so that a few keys dominate and a missed one shows.
   int NewSequence(int length) {
     sequences_.push_back(RandomValues(size_t{1} * length * heads().qkv_width(), 2.5F));
+    if (GetParam().is_fp8) {
+      for (Bf16& value : sequences_.back()) value = RoundedForFp8(value);
+    }
     return static_cast<int>(sequences_.size()) - 1;
   }
 
@@ -56,8 +86,9 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
     constexpr int kOneDoubling = 1 << 7;
     for (int position = 0; position < length; ++position) {
       Bf16* keys = &sequences_[sequence][position * heads().qkv_width() + out_width()];
-      for (int i = 0; i < heads().num_kv_heads * heads().head_dim; ++i)
-        keys[i].bits += position / 300 * kOneDoubling;
+      for (int i = 0; i < heads().num_kv_heads * heads().head_dim; ++i) {
+        if (keys[i].bits != 0) keys[i].bits += position / 300 * kOneDoubling;
+      }
     }
   }
 
@@ -148,6 +179,12 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
       table_start += CeilDiv(range.end, block_tokens);
     }
     cache.data = Upload(pool);
+    if (GetParam().is_fp8) {
+      cache.data = Upload(ToFp8Pool(pool, head_stride / 2));
+      cache.is_fp8 = true;
+      cache.key_scale = kKeyScale;
+      cache.value_scale = kValueScale;
+    }
     return {Upload(qkv),
             Poisoned(size_t{1} * (rows + 1) * out_width()),
             heads(),
@@ -164,8 +201,9 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
     for (int position = FirstVisible(range.first); position < range.end; ++position) {
       for (int head = 0; head < 2 * num_kv_heads; ++head) {
         const int row = position % block_tokens + head / num_kv_heads * block_tokens;
-        std::copy_n(HeadAt(range.sequence, position, num_heads + head), dim,
-                    cache.Keys(table[position / block_tokens], head % num_kv_heads) + int64_t{row} * dim);
+        std::copy_n(
+            HeadAt(range.sequence, position, num_heads + head), dim,
+            cache.Keys<Bf16>(table[position / block_tokens], head % num_kv_heads) + int64_t{row} * dim);
       }
     }
   }
@@ -238,6 +276,13 @@ INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
                                          Shape{{20, 1, 32}, 64}, Shape{{4, 1, 128}, 16, 37},
                                          Shape{{6, 2, 64}, 64, 700}, Shape{{1, 1, 64}, 32, 1},
                                          Shape{{7, 1, 128}, 48, 300}, Shape{{2, 2, 64}, 256}));
+
+INSTANTIATE_TEST_SUITE_P(Fp8, AttentionTest,
+                         testing::Values(Shape{{8, 2, 128}, 64, kNoWindow, true},
+                                         Shape{{3, 1, 64}, 16, 300, true}, Shape{{7, 1, 32}, 48, 37, true},
+                                         Shape{{2, 2, 96}, 128, kNoWindow, true},
+                                         Shape{{2, 1, 256}, 32, kNoWindow, true},
+                                         Shape{{7, 1, 128}, 48, 37, true}));
 
 }  // namespace
 }  // namespace baton::cuda

@@ -28,6 +28,26 @@ inline constexpr double kBf16Rounding = 0x1p-8;
 
 inline double ToDouble(Bf16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
+inline double ToDouble(Fp8 value) {
+  const int exponent = value.bits >> 3 & 15;
+  const int fraction = value.bits & 7;
+  const double magnitude = exponent == 0 ? std::ldexp(fraction, -9) : std::ldexp(8 + fraction, exponent - 10);
+  return (value.bits & 0x80) != 0 ? -magnitude : magnitude;
+}
+
+// By search: the nearest finite value, and of two the even one.
+inline Fp8 NearestFp8(float value) {
+  const auto distance = [&](int bits) {
+    return std::abs(ToDouble(Fp8{static_cast<uint8_t>(bits)}) - std::abs(value));
+  };
+  int best = 0;
+  for (int bits = 1; bits < 0x7f; ++bits) {
+    if (distance(bits) < distance(best) || (distance(bits) == distance(best) && bits % 2 == 0)) best = bits;
+  }
+  return {static_cast<uint8_t>(best | (std::signbit(value) ? 0x80 : 0))};
+}
+
+inline bool operator==(Fp8 a, Fp8 b) { return a.bits == b.bits; }
 inline bool operator==(Bf16 a, Bf16 b) { return a.bits == b.bits; }
 
 // NaN is never close.

@@ -63,7 +63,7 @@ TEST_F(ProductTest, TheCanonicalProductMatchesTheReference) {
 }
 
 TEST_F(ProductTest, TheFewRowsProductHasTheCanonicalBits) {
-  for (const auto [inputs, outputs, has_bias, out_is_fp32] :
+  for (const auto [inputs, outputs, has_bias, out_is_fp32, operands] :
        {ProductShape{8, 8}, ProductShape{576, 72, true}, ProductShape{3592, 40, false, true}}) {
     for (const int rows : {1, 3, 9, 16, 17, kMaxFewRows}) {
       const size_t out_values = size_t{1} * rows * outputs * (out_is_fp32 ? 2 : 1);
@@ -126,7 +126,7 @@ class PreparedProductTest : public ProductTest, public testing::WithParamInterfa
 
 TEST_P(PreparedProductTest, EveryRowHasTheCanonicalBitsAtEveryRowCount) {
   constexpr int kMaxRows = 300;
-  const auto [inputs, outputs, has_bias, out_is_fp32] = GetParam();
+  const auto [inputs, outputs, has_bias, out_is_fp32, operands] = GetParam();
   const int padded_rows = PaddedRows(kMaxRows);
   const int row_bytes = outputs * (out_is_fp32 ? 4 : 2);
   const size_t out_values = size_t{1} * padded_rows * row_bytes / sizeof(Bf16);

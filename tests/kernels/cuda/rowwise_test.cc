@@ -23,7 +23,8 @@ constexpr float kEpsilon = 0.01F;  // Large enough to matter.
 
 std::vector<double> Widen(const std::vector<Bf16>& values, int first, int count) {
   std::vector<double> wide(count);
-  std::ranges::transform(std::span(values).subspan(first, count), wide.begin(), ToDouble);
+  std::ranges::transform(std::span(values).subspan(first, count), wide.begin(),
+                         [](Bf16 value) { return ToDouble(value); });
   return wide;
 }
 
@@ -185,7 +186,7 @@ TEST_P(RopeTest, RotatesQueriesInPlaceAndWritesOnlyEachRowsSlot) {
       .norm_epsilon = kEpsilon};
   ASSERT_EQ(LaunchRopeAndCache(params, stream()), cudaSuccess);
   const std::vector<Bf16> rotated = Download(params.qkv, qkv.size());
-  const std::vector<Bf16> pool = Download(params.cache.data, kBlocks * block_stride);
+  const std::vector<Bf16> pool = Download(params.cache.Keys<Bf16>(0, 0), kBlocks * block_stride);
 
   for (int row = 0; row < rows - 1; ++row) {
     const auto [position, block] = places[row];

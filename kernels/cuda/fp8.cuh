@@ -1,0 +1,37 @@
+// Conversions to and from FP8.
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include <cstdint>
+
+#include "kernels/cuda/device.cuh"
+
+namespace baton::cuda {
+
+// Stores chunk / scale. It saturates, and rounds to nearest, ties to even.
+__device__ inline void StoreFp8(Fp8* target, const Chunk& chunk, float scale) {
+  const auto pair = [&](int i) -> uint32_t {
+    return __nv_cvt_float2_to_fp8x2({chunk[i] / scale, chunk[i + 1] / scale}, __NV_SATFINITE, __NV_E4M3);
+  };
+  *reinterpret_cast<uint2*>(target) = {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+}
+
+// Eight FP8 values as bf16, exactly. NaN becomes 480, so whatever the bytes were, the result is finite.
+__device__ inline uint4 WidenFp8(uint2 bytes) {
+  // The selector puts a byte and its sign in each half. A product then moves the exponent's bias from 7 to
+  // 127.
+  const auto widen = [](uint32_t four, uint32_t selector) {
+    constexpr uint32_t kTwoTo120 = 0x7b807b80;
+    constexpr uint32_t kMinusZeros = 0x80008000;
+    uint32_t pair;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(four), "r"(selector));
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(pair)
+        : "r"(pair << 4 & 0x87f087f0), "r"(kTwoTo120), "r"(kMinusZeros));
+    return pair;
+  };
+  return {widen(bytes.x, 0x9180), widen(bytes.x, 0xb3a2), widen(bytes.y, 0x9180), widen(bytes.y, 0xb3a2)};
+}
+
+}  // namespace baton::cuda
