@@ -15,7 +15,7 @@ foreach(folder
     engine/core engine/api engine/backend engine/backend/cpu engine/backend/cuda engine/hub engine/model
     engine/text engine/text/jinja engine/runtime
     proto services/common services/worker services/router services/prefill_worker services/decode_worker
-    services/cli services/bench_transfer)
+    services/cli services/bench_transfer services/bench_kernels/cuda)
   if(BATON_CUDA OR NOT folder MATCHES "/cuda$")
     add_subdirectory(${folder})
   endif()

@@ -13,9 +13,8 @@
 namespace baton::cli {
 namespace {
 
-// This process becomes that program, which links UCX and CUDA.
-absl::Status BenchTransfer(int argc, const char* const* argv) {
-  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path program, FindSibling("baton-bench-transfer"));
+// The benchmarks that link UCX or CUDA are programs of their own.
+absl::Status Become(const std::filesystem::path& program, int argc, const char* const* argv) {
   std::vector<const char*> arguments(argv, argv + argc);
   arguments.front() = program.c_str();
   arguments.push_back(nullptr);
@@ -24,7 +23,20 @@ absl::Status BenchTransfer(int argc, const char* const* argv) {
   return absl::ErrnoToStatus(cause, absl::StrCat("cannot start ", program.string()));
 }
 
+absl::Status BenchTransfer(int argc, const char* const* argv) {
+  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path program, FindSibling("baton-bench-transfer"));
+  return Become(program, argc, argv);
+}
+
+absl::Status BenchKernels(int argc, const char* const* argv) {
+  const absl::StatusOr<std::filesystem::path> program = FindSibling("baton-bench-kernels");
+  if (!program.ok())
+    return WithContext(program.status(), "this benchmark needs a build with CUDA (./dev --cuda build)");
+  return Become(*program, argc, argv);
+}
+
 constexpr std::array kBenchmarks = {
+    Command{"kernels", "Time the GPU's kernels against their rooflines and cuBLASLt", BenchKernels},
     Command{"serve", "Measure a server's latency and throughput under load", BenchServe},
     Command{"transfer", "Time one prompt's KV between two processes, by each path", BenchTransfer},
 };

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Measures Baton at the shape of Llama-3.1-8B, through the router, against the ceilings of the same GPU.
+"""Measures one worker behind a router, against the ceilings of the same GPU.
 
     tests/bench/serving.py build/bin
+    tests/bench/serving.py --shape 1b build/bin --quantization fp8
 
-The weights are random, so nothing is downloaded. It needs about 45 GiB of GPU memory.
+The weights are random, so nothing is downloaded. It needs about 35 GiB of GPU memory, and the GPU to itself.
 """
 
 import argparse
@@ -22,19 +23,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-LAYERS = 32
-HIDDEN = 4096
-INTERMEDIATE = 14336
+from dummy_cluster import BenchmarkError
+
 HEADS = 32
 KV_HEADS = 8
-HEAD_DIM = 128
 VOCABULARY = 128_256
-
-LAYER_WEIGHTS = LAYERS * HIDDEN * ((2 * HEADS + 2 * KV_HEADS) * HEAD_DIM + 3 * INTERMEDIATE)
-HEAD_WEIGHTS = VOCABULARY * HIDDEN
-# A step reads every matrix once, but only one row of the embedding table.
-BYTES_READ_PER_TOKEN = 2 * (LAYER_WEIGHTS + HEAD_WEIGHTS)
-
+KV_TOKENS = 131_072
 DECODE_PROMPT_TOKENS = 128
 DECODE_TOKENS = 256
 PREFILL_TOKENS = 4096
@@ -43,47 +37,50 @@ START_SECONDS = 120
 STOP_SECONDS = 30
 
 
-class BenchmarkError(Exception):
-    pass
-
-
 @dataclass(frozen=True)
-class Figure:
-    name: str
-    measured: str
-    value: float
-    target: float
-    unit: str
+class Shape:
+    layers: int
+    hidden: int
+    intermediate: int
+    is_tied: bool
 
-    def __str__(self) -> str:
-        verdict = "met" if self.value >= self.target else "MISSED"
-        return f"{self.name}: {self.measured}, {self.value:.1f}{self.unit} (target {self.target:.0f}: {verdict})"
+    @property
+    def head_dim(self) -> int:
+        return self.hidden // HEADS
+
+    @property
+    def layer_weights(self) -> int:
+        return self.layers * self.hidden * ((2 * HEADS + 2 * KV_HEADS) * self.head_dim + 3 * self.intermediate)
+
+    @property
+    def head_weights(self) -> int:
+        return VOCABULARY * self.hidden
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "hidden_act": "silu",
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.hidden,
+            "intermediate_size": self.intermediate,
+            "num_attention_heads": HEADS,
+            "num_key_value_heads": KV_HEADS,
+            "vocab_size": VOCABULARY,
+            "max_position_embeddings": KV_TOKENS,
+            "rms_norm_eps": 1e-5,
+            "rope_theta": 500_000.0,
+            "tie_word_embeddings": self.is_tied,
+        }
+
+    def prefill_flops(self, tokens: int) -> int:
+        """Counts only the causal half of attention, and the head for the last token alone."""
+        attention = 2 * tokens * tokens * self.hidden * self.layers
+        return 2 * tokens * self.layer_weights + attention + 2 * self.head_weights
 
 
-def write_model(folder: Path) -> None:
-    config = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "hidden_act": "silu",
-        "num_hidden_layers": LAYERS,
-        "hidden_size": HIDDEN,
-        "intermediate_size": INTERMEDIATE,
-        "num_attention_heads": HEADS,
-        "num_key_value_heads": KV_HEADS,
-        "head_dim": HEAD_DIM,
-        "vocab_size": VOCABULARY,
-        "max_position_embeddings": 131_072,
-        "rms_norm_eps": 1e-5,
-        "rope_theta": 500_000.0,
-        "tie_word_embeddings": False,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
-
-
-def prefill_flops(tokens: int) -> int:
-    """Counts only the causal half of attention, and the head for the last token alone."""
-    attention = 2 * tokens * tokens * HEADS * HEAD_DIM * LAYERS
-    return 2 * tokens * LAYER_WEIGHTS + attention + 2 * HEAD_WEIGHTS
+# Llama-3.1-8B and Llama-3.2-1B.
+SHAPES = {"8b": Shape(32, 4096, 14336, is_tied=False), "1b": Shape(16, 2048, 8192, is_tied=True)}
 
 
 def free_port() -> int:
@@ -102,13 +99,13 @@ def is_healthy(port: int) -> bool:
 
 
 @contextlib.contextmanager
-def serve(baton: Path, extra_flags: list[str]) -> Iterator[int]:
+def serve(baton: Path, shape: Shape, extra_flags: list[str]) -> Iterator[int]:
     """Runs one decode worker behind a router, and gives the router's port."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        write_model(Path(folder))
+        Path(folder, "config.json").write_text(json.dumps(shape.config()))
         port = free_port()
         flags = f"--load-format dummy --device cuda --prefill-workers 0 --decode-workers 1 --port {port} --grpc-port 0"
-        command = [str(baton), "serve", folder, *flags.split(), "--kv-cache-tokens", "131072", *extra_flags]
+        command = [str(baton), "serve", folder, *flags.split(), f"--kv-cache-tokens={KV_TOKENS}", *extra_flags]
         process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + START_SECONDS
@@ -165,62 +162,60 @@ def time_rounds(port: int, prompt_tokens: int, new_tokens: int) -> list[tuple[fl
     return [time_completion(port, prompt_tokens, new_tokens) for _ in range(1 + ROUNDS)][1:]
 
 
-def measure_kernels(tool: Path) -> Any:
-    result = subprocess.run([tool, "kernels"], capture_output=True, text=True)
-    if result.returncode != 0:
-        raise BenchmarkError(result.stderr.strip())
-    return json.loads(result.stdout)
+def read_ceiling(baton: Path) -> tuple[str, float]:
+    """The GPU's name, and the bytes that it reads in a second."""
+    with tempfile.NamedTemporaryFile() as file:
+        command = [str(baton), "bench", "kernels", "--suite=sampling", f"--json={file.name}"]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode != 0:
+            raise BenchmarkError(result.stderr.strip())
+        figures = json.load(file)
+    return figures["gpu"], figures["read_gb_per_s"] * 1e9
 
 
-def find_program(name: str, *folders: Path) -> Path:
-    for folder in folders:
-        if (folder / name).is_file():
-            return (folder / name).resolve()
-    raise BenchmarkError(f"{name} is not in {' or '.join(map(str, folders))}; build with CUDA and the tests")
+def gpu_bytes_in_use() -> int:
+    command = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout) << 20
 
 
-def measure(bin_folder: Path, serve_flags: list[str]) -> list[Figure]:
-    baton = find_program("baton", bin_folder)
-    kernels = measure_kernels(find_program("cuda_bench", bin_folder, bin_folder / "../tests/bin"))
-    limit = BYTES_READ_PER_TOKEN / (kernels["read_gb_per_s"] * 1e9)
-    attention = next(case for case in kernels["decode_attention"] if (case["sequences"], case["context"]) == (64, 4096))
-    print(f"{kernels['gpu']}: reads {kernels['read_gb_per_s']:,} GB/s, so the weights in {limit * 1e3:.2f} ms")
+def measure(baton: Path, shape: Shape, serve_flags: list[str]) -> None:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--quantization")
+    parser.add_argument("--kv-cache-dtype", default="auto")
+    types = parser.parse_known_args(serve_flags)[0]
+    # A step reads every matrix once, but only one row of the embedding table.
+    read_bytes = (1 if types.quantization else 2) * shape.layer_weights + 2 * shape.head_weights
+    weight_bytes = read_bytes + (0 if shape.is_tied else 2 * shape.head_weights)
+    kv_values = KV_TOKENS * shape.layers * 2 * KV_HEADS * shape.head_dim
+    kv_bytes = kv_values * (1 if types.kv_cache_dtype.startswith("fp8") else 2)
 
-    with serve(baton, serve_flags) as port:
+    gpu, ceiling = read_ceiling(baton)
+    limit = read_bytes / ceiling
+    print(f"{gpu} reads {ceiling / 1e9:,.0f} GB/s, so the weights in {limit * 1e3:.2f} ms")
+    in_use_before = gpu_bytes_in_use()
+    with serve(baton, shape, serve_flags) as port:
         streams = time_rounds(port, DECODE_PROMPT_TOKENS, DECODE_TOKENS)
         prefill = statistics.median(first for first, _ in time_rounds(port, PREFILL_TOKENS, 1))
+        other_bytes = gpu_bytes_in_use() - in_use_before - weight_bytes - kv_bytes
     token = statistics.median((last - first) / (DECODE_TOKENS - 1) for first, last in streams)
 
-    return [
-        Figure("one stream", f"{token * 1e3:.2f} ms a token", 100 * limit / token, 70, "% of the weight-read limit"),
-        Figure(
-            f"prefill of {PREFILL_TOKENS:,} tokens",
-            f"{prefill * 1e3:.1f} ms to the first token",
-            prefill_flops(PREFILL_TOKENS) / prefill / 1e12,
-            500,
-            " TFLOP/s",
-        ),
-        Figure(
-            "decode attention at 64 x 4,096",
-            f"{attention['gb_per_s']:,} GB/s",
-            100 * attention["of_ceiling"],
-            85,
-            "% of the memory ceiling",
-        ),
-    ]
+    print(f"one stream: {token * 1e3:.3f} ms a token, {limit / token:.1%} of the weight-read limit")
+    tflops = shape.prefill_flops(PREFILL_TOKENS) / prefill / 1e12
+    print(f"prefill of {PREFILL_TOKENS:,} tokens: {prefill * 1e3:.1f} ms to the first token, {tflops:.0f} TFLOP/s")
+    print(f"GPU memory that is neither weights nor KV: {other_bytes / 2**30:.2f} GiB")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("bin", type=Path, help="holds baton; cuda_bench is there too, or in ../tests/bin")
+    parser.add_argument("--shape", choices=SHAPES, default="8b")
+    parser.add_argument("bin", type=Path, help="the folder of baton and its services")
     parser.add_argument("serve_flags", nargs=argparse.REMAINDER, help="further flags for baton serve")
     arguments = parser.parse_args()
     try:
-        figures = measure(arguments.bin, arguments.serve_flags)
-    except BenchmarkError as error:
+        measure(arguments.bin.resolve() / "baton", SHAPES[arguments.shape], arguments.serve_flags)
+    except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
         print(f"serving.py: {error}", file=sys.stderr)
         return 1
-    print(*figures, sep="\n")
     return 0
 
 

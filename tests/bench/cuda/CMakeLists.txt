@@ -1,3 +1,1 @@
-baton_library(baton_cuda_bench PUBLIC baton_base
-  PRIVATE baton_backend_cuda baton_kernels_cuda baton_model baton_backend_test_support)
-baton_test_tool(cuda_bench main.cc baton_cuda_bench)
+baton_test_tool(cuda_steps main.cc baton_backend_cuda baton_model baton_backend_test_support)

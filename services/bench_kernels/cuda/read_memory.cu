@@ -1,5 +1,5 @@
 #include "kernels/cuda/device.cuh"
-#include "tests/bench/cuda/read_memory.h"
+#include "services/bench_kernels/cuda/read_memory.h"
 
 namespace baton::cuda {
 namespace {
