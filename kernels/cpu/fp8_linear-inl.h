@@ -40,6 +40,38 @@ struct Fp8Panels {
   }
 };
 
+// A run of panels that is widened once, for several tiles to share.
+template <int kPanels>
+class WidenedRun {
+ public:
+  struct Operand {
+    static constexpr int kVectors = 2 * kPanels;
+
+    const float* weights = nullptr;
+
+    HWY_INLINE void Load(ptrdiff_t input, Vec* vectors) const {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v)
+        vectors[v] = hn::Load(kFloats, weights + (input * kVectors + v) * kLanes);
+    }
+  };
+
+  HWY_INLINE WidenedRun(const Fp8Panels<kPanels>& panels, int depth) {
+    for (ptrdiff_t input = 0; input < depth; ++input) {
+      Vec vectors[Operand::kVectors];
+      panels.Load(input, vectors);
+      HWY_UNROLL(4)
+      for (int v = 0; v < Operand::kVectors; ++v)
+        Store(vectors[v], weights_ + (input * Operand::kVectors + v) * kLanes);
+    }
+  }
+
+  Operand View() const { return {weights_}; }
+
+ private:
+  HWY_ALIGN float weights_[kScaleBlock * kPanels * kPanelOutputs];
+};
+
 // Adds `sums`, the products of the run of inputs that starts at `input`, times their scales.
 template <int kOutputs>
 HWY_INLINE void AddScaledRun(const Fp8LinearParams& params, int input, int output, Rows sums, int rows,
@@ -56,28 +88,37 @@ HWY_INLINE void AddScaledRun(const Fp8LinearParams& params, int input, int outpu
   }
 }
 
+// Adds the products of one run of inputs to kOutputs outputs of every row.
+template <int kMaxRows, typename Right>
+HWY_INLINE void MultiplyRun(const Fp8LinearParams& params, int input, int depth, int output,
+                            const Right& right) {
+  constexpr int kOutputs = Right::kVectors * kLanes;
+  HWY_ALIGN float run_sums[kMaxRows * kOutputs];
+  const Rows sums{run_sums, kOutputs};
+  const int tiles = CountPieces(params.rows, kMaxRows);
+  for (int tile = 0, row = 0; tile < tiles; ++tile) {
+    const int rows = tiles == 1 ? params.rows : PieceStart(params.rows, tiles, tile + 1) - row;
+    MultiplyRows<kMaxRows>(rows, {.left = params.in.From(row, input), .depth = depth, .out = sums}, right);
+    AddScaledRun<kOutputs>(params, input, output, sums, rows, params.out.From(row, output));
+    row += rows;
+  }
+}
+
 // Adds the products of inputs [first_input, end_input) to every output. They are summed in runs of
 // kScaleBlock that start at its multiples, so where passes end changes no bit.
 template <int kPanels, int kMaxRows>
 HWY_NOINLINE void Fp8LinearPass(const Fp8LinearParams& params, int first_input, int end_input) {
-  constexpr int kOutputs = kPanels * kPanelOutputs;
   const Fp8PanelLayout layout{.panel_outputs = kPanelOutputs, .inputs = params.inputs};
-  const int tiles = CountPieces(params.rows, kMaxRows);
-  HWY_ALIGN float run_sums[kMaxRows * kOutputs];
-  const Rows sums{run_sums, kOutputs};
   for (int output = params.first_strip * kStripOutputs; output < params.end_strip * kStripOutputs;
-       output += kOutputs) {
-    for (int tile = 0; tile < tiles; ++tile) {
-      const int row = PieceStart(params.rows, tiles, tile);
-      const int rows = PieceStart(params.rows, tiles, tile + 1) - row;
-      for (int input = first_input; input < end_input; input += kScaleBlock) {
-        MultiplyRows<kMaxRows>(rows,
-                               {.left = params.in.From(row, input),
-                                .depth = std::min(kScaleBlock, end_input - input),
-                                .out = sums},
-                               Fp8Panels<kPanels>{.weights = params.weights + layout.Index(output, input),
-                                                  .panel_stride = layout.Index(kPanelOutputs, 0)});
-        AddScaledRun<kOutputs>(params, input, output, sums, rows, params.out.From(row, output));
+       output += kPanels * kPanelOutputs) {
+    for (int input = first_input; input < end_input; input += kScaleBlock) {
+      const int depth = std::min(kScaleBlock, end_input - input);
+      const Fp8Panels<kPanels> panels{.weights = params.weights + layout.Index(output, input),
+                                      .panel_stride = layout.Index(kPanelOutputs, 0)};
+      if (params.rows <= kMaxRows) {
+        MultiplyRun<kMaxRows>(params, input, depth, output, panels);
+      } else {
+        MultiplyRun<kMaxRows>(params, input, depth, output, WidenedRun<kPanels>(panels, depth).View());
       }
     }
   }
