@@ -451,7 +451,7 @@ def test_https_checks_the_certificate(bench, refusal, tmp_path):
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
     trust = dict.fromkeys(["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"], str(tmp_path / "cert"))
     with MockOpenAi(tls=tls) as server:
-        assert "certificate verify failed" in refusal(server.url, *SMALL)
+        assert re.search("certificate verify failed.*--insecure", refusal(server.url, *SMALL))
         assert "certificate verify failed" in refusal(server.url.replace("127.0.0.1", "localhost"), *SMALL, env=trust)
         assert bench(server.url, *SMALL, env=trust)["points"][0]["completed"] == 4
         assert bench(server.url, *SMALL, "--insecure")["points"][0]["completed"] == 4

@@ -17,6 +17,10 @@ int DefaultPort(std::string_view scheme) {
   return scheme == "https" ? 443 : 80;
 }
 
+absl::Status Malformed() {
+  return InvalidArgument("must be an address such as http://127.0.0.1:8000 or grpc://127.0.0.1:50051");
+}
+
 }  // namespace
 
 std::string Address::HostAndPort() const { return JoinHostPort(host, port); }
@@ -24,11 +28,9 @@ std::string Address::HostAndPort() const { return JoinHostPort(host, port); }
 std::string Address::Url() const { return absl::StrCat(scheme, "://", HostAndPort(), prefix); }
 
 absl::StatusOr<Address> ParseAddress(std::string_view url, std::string_view default_scheme) {
-  const absl::Status malformed =
-      InvalidArgument("must be an address such as http://127.0.0.1:8000 or grpc://127.0.0.1:50051");
   url = absl::StripAsciiWhitespace(url);
   if (!std::ranges::all_of(url, absl::ascii_isgraph) || url.find_first_of("@?#") != std::string_view::npos) {
-    return malformed;
+    return Malformed();
   }
 
   Address address{.scheme = std::string(default_scheme)};
@@ -36,7 +38,7 @@ absl::StatusOr<Address> ParseAddress(std::string_view url, std::string_view defa
     address.scheme = absl::AsciiStrToLower(url.substr(0, end));
     url.remove_prefix(end + 3);
   }
-  if (address.scheme != "http" && address.scheme != "https" && address.scheme != "grpc") return malformed;
+  if (address.scheme != "http" && address.scheme != "https" && address.scheme != "grpc") return Malformed();
 
   while (url.ends_with('/')) url.remove_suffix(1);
   absl::ConsumeSuffix(&url, "/v1");
@@ -56,7 +58,7 @@ absl::StatusOr<Address> ParseAddress(std::string_view url, std::string_view defa
   } else if (absl::StrContains(host, ':')) {
     return InvalidArgument("an IPv6 address must be in brackets, as in http://[::1]:8000");
   }
-  if (host.empty()) return malformed;
+  if (host.empty()) return Malformed();
   address.host = host;
   return address;
 }

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxTimelineRows = 300;
 constexpr size_t kMaxPausesInRow = 20;
 
-// A pause is a gap of so many times the median.
+// A pause is a gap of so many times the mean.
 constexpr int kPauseFactor = 5;
 
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
@@ -141,7 +141,7 @@ std::string Timeline(const Point& point) {
   const Distribution& gaps = point.summary.latency_ms(Metric::kChunkGap);
   // Anything shorter would be drawn longer than it was.
   const double pause_seconds =
-      std::max(point.summary.seconds / 900, gaps.empty() ? 0 : kPauseFactor * gaps.Percentile(50) / 1e3);
+      std::max(point.summary.seconds / 900, gaps.empty() ? 0 : kPauseFactor * gaps.mean() / 1e3);
 
   Chart chart(1000, 64 + std::clamp(8 * static_cast<int>(rows), 80, 450), {"Seconds", point.summary.seconds},
               {"Request", static_cast<double>(rows * stride), /*counts_rows=*/true});

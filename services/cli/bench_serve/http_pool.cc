@@ -217,9 +217,11 @@ class AsioPool final : public HttpPool {
     tls.async_handshake(asio::ssl::stream_base::client, [this, connection](const error_code& error) {
       if (!connection->exchange.handler) return;
       if (!error) return Write(connection);
-      End(connection, absl::FailedPreconditionError(absl::StrCat(
-                          "the TLS handshake with ", address_.HostAndPort(), " failed: ", error.message(),
-                          "; name its authority in SSL_CERT_FILE, or pass --insecure")));
+      const bool distrusted = SSL_get_verify_result(connection->tls->native_handle()) != X509_V_OK;
+      const char* const advice =
+          distrusted ? "; name its authority in SSL_CERT_FILE, or pass --insecure" : "; check --url";
+      End(connection,
+          absl::FailedPreconditionError(absl::StrCat("the TLS handshake failed: ", error.message(), advice)));
     });
   }
 

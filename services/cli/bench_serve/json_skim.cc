@@ -14,9 +14,10 @@ void SkipSpaces(std::string_view& text) {
 // Each of these gives the length of the value with which `text` starts, or 0 if that does not end.
 
 size_t StringLength(std::string_view text) {
-  for (size_t i = 1; i < text.size(); ++i) {
-    if (text[i] == '"') return i + 1;
-    if (text[i] == '\\') ++i;
+  for (size_t quote = 0; (quote = text.find('"', quote + 1)) != std::string_view::npos;) {
+    size_t backslashes = 0;
+    while (text[quote - 1 - backslashes] == '\\') ++backslashes;
+    if (backslashes % 2 == 0) return quote + 1;
   }
   return 0;
 }
@@ -93,9 +94,8 @@ std::string_view JsonMember(std::string_view object, std::string_view key) {
 
 std::optional<int> JsonCount(std::string_view value) {
   int count = 0;
-  const char* const end = value.data() + value.size();
-  const std::from_chars_result result = std::from_chars(value.data(), end, count);
-  if (result.ec != std::errc() || result.ptr != end || count < 0) return std::nullopt;
+  const std::from_chars_result result = std::from_chars(value.data(), value.data() + value.size(), count);
+  if (result.ec != std::errc() || result.ptr != value.data() + value.size() || count < 0) return std::nullopt;
   return count;
 }
 

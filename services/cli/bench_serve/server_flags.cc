@@ -72,7 +72,7 @@ absl::StatusOr<Address> ServerFlags::ReadAddress(const FlagSet& flags) const {
   const bool grpc = options_.backend.starts_with("grpc");
   const char* const scheme = grpc ? "grpc" : "http";
   if (!url_) {
-    const absl::StatusOr<Address> address =
+    absl::StatusOr<Address> address =
         ParseAddress(JoinHostPort(host_, port_.value_or(grpc ? 50051 : 8000)), scheme);
     if (address.ok()) return address;
     return InvalidArgument("--host is '", host_, "' but must be a name or an IP address; or use --url");

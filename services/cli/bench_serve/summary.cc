@@ -117,10 +117,12 @@ void JudgeGenerator(const Measurement& measurement, Summary& summary) {
 void JudgeReplies(const Measurement& measurement, const Expectations& expectations, Summary& summary) {
   int64_t estimated = 0;
   int64_t cut_short = 0;
+  int64_t too_long = 0;
   for (const Record& record : measurement.records) {
     if (record.outcome != Outcome::kCompleted) continue;
     estimated += static_cast<int>(record.reply.chunk_sizes_estimated);
     cut_short += static_cast<int>(record.reply.output_tokens < record.max_tokens);
+    too_long += static_cast<int>(record.reply.output_tokens > record.max_tokens);
   }
   if (estimated > 0) {
     summary.warnings.push_back(absl::StrFormat(
@@ -132,6 +134,13 @@ void JudgeReplies(const Measurement& measurement, const Expectations& expectatio
     summary.warnings.push_back(absl::StrFormat(
         "%s of the answers had fewer tokens than were asked for; the server may not honour ignore_eos",
         WithCommas(cut_short)));
+  }
+  if (too_long > 0) {
+    summary.warnings.push_back(
+        absl::StrFormat("%s of the answers had more tokens than were asked for; the server may not know "
+                        "max_completion_tokens, "
+                        "so try --backend openai",
+                        WithCommas(too_long)));
   }
   // A chat template gives every prompt the same few first tokens.
   if (expectations.no_cache_hits && summary.cached_tokens > summary.input_tokens / 2) {

@@ -57,8 +57,7 @@ TEST(StreamReader, CountsByRunningUsageHoweverTheBytesAreCut) {
         {R"({"choices":[{"delta":{"role":"assistant","content":""}}],"usage":{"completion_tokens":0}})",
          R"({"choices":[{"delta":{"content":"\u00e9\n"}}],"usage":{"completion_tokens":2}})",
          R"({"usage":{"completion_tokens":5},"choices":[{"delta":{"content":"b"},"finish_reason":"length"}]})",
-         R"({"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":5,)"
-         R"("prompt_tokens_details":{"cached_tokens":4}}})",
+         R"({"choices":[],"usage":{"prompt_tokens":9,"prompt_tokens_details":{"cached_tokens":4}}})",
          "[DONE]"},
         piece_bytes);
     EXPECT_OK(reply.status);

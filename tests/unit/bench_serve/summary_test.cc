@@ -107,6 +107,8 @@ TEST(Summary, WarnsWhenTheWorkWasNotWhatWasAskedFor) {
   EXPECT_THAT(Summarise({.records = {record}}, {}, {}).warnings, IsEmpty());
   EXPECT_THAT(Summarise({.records = {record}}, {}, {.full_answers = true, .no_cache_hits = true}).warnings,
               ElementsAre(HasSubstr("ignore_eos"), HasSubstr("--seed")));
+  record.reply.Add(2, 2);
+  EXPECT_THAT(Summarise({.records = {record}}, {}, {}).warnings, ElementsAre(HasSubstr("more tokens")));
 }
 
 TEST(Figure, KeepsThreeDigits) {

@@ -26,7 +26,7 @@ absl::StatusOr<Trace> ParseCsv(std::string_view rows) { return ParseTrace(absl::
 
 TEST(Trace, ReadsJsonLinesInOrderOfTime) {
   constexpr std::string_view kText =
-      R"({"timestamp": 3500, "input_length": 600, "output_length": 0, "hash_ids": [7, 9], "extra": {}})"
+      R"({"timestamp": 3500, "input_length": 600, "output_length": 0, "hash_ids": [7, 9.0], "x": {}})"
       "\n\n"
       R"({"output_length": 20, "input_length": 10.0, "timestamp": 1000})";
   ASSERT_OK_AND_ASSIGN(const Trace trace, ParseTrace(kText, {}));
@@ -41,7 +41,7 @@ TEST(Trace, ReadsJsonLinesInOrderOfTime) {
 TEST(Trace, NullMeansUnset) {
   ASSERT_OK_AND_ASSIGN(const Trace trace,
                        ParseTrace(R"({"timestamp": 0, "input_length": 5, "output_length": 6, "hash_ids": null}
-                    {"timestamp": 1000, "input_length": null, "output_length": null, "hash_ids": [1, 2]}
+                    {"timestamp": 1000, "input_length": null, "output_length": null, "hash_ids": [1, "2"]}
                     {"timestamp": null, "input_length": 7, "output_length": 8})",
                                   {.block_tokens = 16, .default_output_tokens = 99}));
   EXPECT_THAT(trace.rows, ElementsAre(Row(0, 5, 6), Row(1, 32, 99), Row(1, 7, 8)));
@@ -52,15 +52,16 @@ TEST(Trace, NullMeansUnset) {
 TEST(Trace, ReadsCsvHoweverItWasSaved) {
   const std::string plain =
       absl::StrCat(kHeader, "2024-02-29 23:59:59.5,300,40\n2024-03-01 00:00:01.75,50,6\n");
+  const std::string reordered =
+      "generated_tokens,Note, Timestamp ,\"Context Tokens\"\n"
+      "40,\"a, b\",2024-02-29T23:59:59.5Z,\"300\"\n6,,2024-03-01 01:00:01.75+01:00,50";
   std::string utf16 = "\xff\xfe";
   for (const char c : plain) utf16 += {c, '\0'};
   for (const std::string& text : std::vector<std::string>{
            plain, utf16, "\xef\xbb\xbf" + plain, "sep=,\nMy trace\n\n" + plain + ",,\n",
            absl::StrReplaceAll(plain, {{"\n", "\r\n"}}), absl::StrReplaceAll(plain, {{"\n", "\r"}}),
            absl::StrReplaceAll(plain, {{",", ";"}, {".", ","}}), absl::StrReplaceAll(plain, {{",", "\t"}}),
-           "generated_tokens,Note, Timestamp ,\"Context Tokens\"\n"
-           "40,\"a, b\",2024-02-29T23:59:59.5Z,\"300\"\n6,,2024-03-01 01:00:01.75+01:00,50",
-           absl::StrCat(kHeader, "10,300,40\n", kHeader, "12.25,50,6")}) {
+           reordered, absl::StrCat(kHeader, "10,300,40\n", kHeader, "12.25,50,6")}) {
     SCOPED_TRACE(text);
     ASSERT_OK_AND_ASSIGN(const Trace trace, ParseTrace(text, {}));
     EXPECT_THAT(trace.rows, ElementsAre(Row(0, 300, 40), Row(2.25, 50, 6)));
