@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -19,6 +20,14 @@ LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 class BenchmarkError(Exception):
     pass
+
+
+def run_script(main: Callable[[], None]) -> None:
+    """Ends with one line, not a traceback, if the benchmark cannot be run."""
+    try:
+        main()
+    except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"{Path(sys.argv[0]).name}: error: {error}")
 
 
 def wait_for(condition: Callable[[], object], what: str) -> None:

@@ -12,11 +12,10 @@ import contextlib
 import json
 import resource
 import socket
-import sys
 import threading
 from pathlib import Path
 
-from dummy_cluster import BenchmarkError
+from dummy_cluster import run_script
 from under_load import bench
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
@@ -78,7 +77,7 @@ def measure(bin_dir: Path, streams: int, tokens: int, chunks_per_write: int) -> 
     return float(point["total_chunks"] / point["generator"]["cpu_seconds"])
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bin_dir", type=Path, help="the folder of baton")
     parser.add_argument("--streams", type=int, default=1000)
@@ -88,15 +87,10 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
 
     print("| Chunks in a write | Chunks/s per generator core |\n| ---: | ---: |")
-    try:
-        for chunks_per_write in (1, 2, 8):
-            rate = measure(options.bin_dir, options.streams, options.tokens, chunks_per_write)
-            print(f"| {chunks_per_write} | {rate:,.0f} |", flush=True)
-    except (BenchmarkError, OSError) as error:
-        print(f"generator.py: error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    for chunks_per_write in (1, 2, 8):
+        rate = measure(options.bin_dir, options.streams, options.tokens, chunks_per_write)
+        print(f"| {chunks_per_write} | {rate:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

@@ -12,13 +12,12 @@ import functools
 import random
 import signal
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dummy_cluster import BenchmarkError, Cluster, Service
+from dummy_cluster import BenchmarkError, Cluster, Service, run_script
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -82,7 +81,7 @@ def measure(bin_dir: Path, device: str, scenario: Callable[[Cluster], float]) ->
         return scenario(cluster)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bin_dir", type=Path, help="the folder of baton-router, baton-prefill and baton-decode")
     parser.add_argument("--device", default="cpu")
@@ -94,15 +93,10 @@ def main() -> int:
         scenarios[f"{name} a decode worker"] = functools.partial(fail_decode, fault=fault)
         scenarios[f"{name} a prefill worker"] = functools.partial(fail_prefill, fault=fault)
     print("| Fault | Median pause, s | Longest, s |\n| --- | --- | --- |")
-    try:
-        for name, scenario in scenarios.items():
-            pauses = [measure(options.bin_dir, options.device, scenario) for _ in range(options.rounds)]
-            print(f"| {name} | {statistics.median(pauses):.2f} | {max(pauses):.2f} |", flush=True)
-    except (BenchmarkError, OSError) as error:
-        print(f"recovery.py: error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    for name, scenario in scenarios.items():
+        pauses = [measure(options.bin_dir, options.device, scenario) for _ in range(options.rounds)]
+        print(f"| {name} | {statistics.median(pauses):.2f} | {max(pauses):.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

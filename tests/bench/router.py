@@ -10,11 +10,10 @@ The router's time includes taking the connections and the requests.
 import argparse
 import json
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
-from dummy_cluster import BenchmarkError
+from dummy_cluster import BenchmarkError, run_script
 from under_load import Program, Router, bench, serve
 
 CONFIG = {
@@ -54,7 +53,7 @@ def measure(options: argparse.Namespace, router: Router, backend: str) -> str:
     return f"| {backend} | {tokens / chunks:.2f} | {' | '.join(f'{figure:,.0f}' for figure in figures)} |"
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bin_dir", type=Path, help="the folder of Baton's programs")
     parser.add_argument("model", type=Path, metavar="FOLDER")
@@ -67,19 +66,14 @@ def main() -> int:
     flags += [f"--max-num-batched-tokens={max(8192, options.streams)}"]
     flags += [f"--kv-cache-tokens={options.streams * (options.tokens + SPARE_TOKENS)}"]
     queue = [f"--max-queued-requests={options.streams}"]
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            write_model(options.model, Path(folder))
-            with serve(options.bin_dir, Path(folder), [Program("decode", flags)], queue) as router:
-                print("| API | Tokens a chunk | Tokens/s per router core | Tokens/s | Chunks/s per generator core |")
-                print("| --- | ---: | ---: | ---: | ---: |")
-                for backend in options.backends:
-                    print(measure(options, router, backend), flush=True)
-    except (BenchmarkError, OSError) as error:
-        print(f"router.py: error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(options.model, Path(folder))
+        with serve(options.bin_dir, Path(folder), [Program("decode", flags)], queue) as router:
+            print("| API | Tokens a chunk | Tokens/s per router core | Tokens/s | Chunks/s per generator core |")
+            print("| --- | ---: | ---: | ---: | ---: |")
+            for backend in options.backends:
+                print(measure(options, router, backend), flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

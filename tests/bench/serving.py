@@ -15,7 +15,6 @@ import random
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dummy_cluster import BenchmarkError
+from dummy_cluster import BenchmarkError, run_script
 
 HEADS = 32
 KV_HEADS = 8
@@ -99,13 +98,12 @@ def is_healthy(port: int) -> bool:
 
 
 @contextlib.contextmanager
-def serve(baton: Path, shape: Shape, extra_flags: list[str]) -> Iterator[int]:
+def serve_folder(baton: Path, folder: Path, extra_flags: list[str]) -> Iterator[int]:
     """Runs one decode worker behind a router, and gives the router's port."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        Path(folder, "config.json").write_text(json.dumps(shape.config()))
+    with tempfile.TemporaryFile("w+") as log:
         port = free_port()
-        flags = f"--load-format dummy --device cuda --prefill-workers 0 --decode-workers 1 --port {port} --grpc-port 0"
-        command = [str(baton), "serve", folder, *flags.split(), f"--kv-cache-tokens={KV_TOKENS}", *extra_flags]
+        flags = f"--device cuda --prefill-workers 0 --decode-workers 1 --port {port} --grpc-port 0"
+        command = [str(baton), "serve", str(folder), *flags.split(), f"--kv-cache-tokens={KV_TOKENS}", *extra_flags]
         process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + START_SECONDS
@@ -113,7 +111,7 @@ def serve(baton: Path, shape: Shape, extra_flags: list[str]) -> Iterator[int]:
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise BenchmarkError(f"baton serve did not become ready:\n{log.read()}")
-                time.sleep(0.1)
+                time.sleep(0.02)
             yield port
         finally:
             process.terminate()
@@ -121,6 +119,14 @@ def serve(baton: Path, shape: Shape, extra_flags: list[str]) -> Iterator[int]:
                 process.wait(STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 process.kill()
+
+
+@contextlib.contextmanager
+def serve(baton: Path, shape: Shape, extra_flags: list[str]) -> Iterator[int]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(shape.config()))
+        with serve_folder(baton, Path(folder), ["--load-format=dummy", *extra_flags]) as port:
+            yield port
 
 
 def time_completion(port: int, prompt_tokens: int, new_tokens: int) -> tuple[float, float]:
@@ -205,19 +211,14 @@ def measure(baton: Path, shape: Shape, serve_flags: list[str]) -> None:
     print(f"GPU memory that is neither weights nor KV: {other_bytes / 2**30:.2f} GiB")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shape", choices=SHAPES, default="8b")
     parser.add_argument("bin", type=Path, help="the folder of baton and its services")
     parser.add_argument("serve_flags", nargs=argparse.REMAINDER, help="further flags for baton serve")
     arguments = parser.parse_args()
-    try:
-        measure(arguments.bin.resolve() / "baton", SHAPES[arguments.shape], arguments.serve_flags)
-    except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
-        print(f"serving.py: {error}", file=sys.stderr)
-        return 1
-    return 0
+    measure(arguments.bin.resolve() / "baton", SHAPES[arguments.shape], arguments.serve_flags)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

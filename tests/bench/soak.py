@@ -13,13 +13,12 @@ import contextlib
 import json
 import os
 import random
-import sys
 import time
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dummy_cluster import LOOPBACK, TIMEOUT_SECONDS, BenchmarkError, Cluster, Service, wait_for
+from dummy_cluster import LOOPBACK, TIMEOUT_SECONDS, BenchmarkError, Cluster, Service, run_script, wait_for
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -85,23 +84,18 @@ def soak(cluster: Cluster, requests: int) -> None:
             print(f"| {sent:,} |", " | ".join(map(usage, services)), "|", flush=True)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bin_dir", type=Path, help="the folder of baton-router, baton-prefill and baton-decode")
     parser.add_argument("model", type=Path, help="a folder with config.json, a tokenizer and a chat template")
     parser.add_argument("--requests", type=int, default=100_000)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    try:
-        config = CONFIG | {"vocab_size": json.loads((options.model / "config.json").read_text())["vocab_size"]}
-        files = [*options.model.glob("tokenizer*.json"), *options.model.glob("*.jinja")]
-        with contextlib.ExitStack() as stack:
-            soak(Cluster(stack, options.bin_dir, options.device, config, files), options.requests)
-    except (BenchmarkError, OSError) as error:
-        print(f"soak.py: error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    config = CONFIG | {"vocab_size": json.loads((options.model / "config.json").read_text())["vocab_size"]}
+    files = [*options.model.glob("tokenizer*.json"), *options.model.glob("*.jinja")]
+    with contextlib.ExitStack() as stack:
+        soak(Cluster(stack, options.bin_dir, options.device, config, files), options.requests)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

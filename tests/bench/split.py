@@ -11,12 +11,11 @@ import argparse
 import json
 import os
 import random
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from dummy_cluster import BenchmarkError
+from dummy_cluster import run_script
 from under_load import Program, bench, serve
 
 STREAM = {"input_length": 32, "output_length": 128}
@@ -57,7 +56,7 @@ def measure(options: argparse.Namespace, trace: Path, name: str) -> str:
     return f"| {name} | {latencies} | {point['good']} of {point['completed']} | {point['request_goodput']:.2f} |"
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bin_dir", type=Path, help="the folder of Baton's programs")
     parser.add_argument("model", type=Path, metavar="FOLDER")
@@ -77,17 +76,12 @@ def main() -> int:
     print(f"Times are in ms. A good request is within {', '.join(options.goodput)}.\n")
     print("| Workers | Median gap | P99 gap | Longest gap | Median TTFT | P99 TTFT | Good | Goodput, requests/s |")
     print("| --- |" + " ---: |" * 7, flush=True)
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            trace = Path(folder) / "trace.jsonl"
-            write_trace(options, trace)
-            for name in LAYOUTS:
-                print(measure(options, trace, name), flush=True)
-    except (BenchmarkError, OSError) as error:
-        print(f"split.py: error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "trace.jsonl"
+        write_trace(options, trace)
+        for name in LAYOUTS:
+            print(measure(options, trace, name), flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)
