@@ -27,7 +27,8 @@ if(BATON_SANITIZE)
     set(sanitizer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
                   -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute,vptr)
   elseif(BATON_SANITIZE STREQUAL "thread")
-    set(sanitizer -fsanitize=thread)
+    # hide_sanitizer.h would hide it from libstdc++ too, whose shared_ptr then uses a fence that it cannot follow.
+    set(sanitizer -fsanitize=thread -D_GLIBCXX_TSAN=1)
   else()
     message(FATAL_ERROR "BATON_SANITIZE is '${BATON_SANITIZE}' but must be address, thread or off")
   endif()

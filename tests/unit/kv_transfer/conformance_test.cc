@@ -86,9 +86,9 @@ class TransportTest : public testing::TestWithParam<std::string> {
     return pull;
   }
 
-  std::vector<PullId> StartBacklog(PeerId peer) {
+  std::vector<PullId> StartBacklog(PeerId peer, const Ranges& ranges = WholePool()) {
     std::vector<PullId> pulls(kBacklog);
-    for (PullId& pull : pulls) pull = StartPull(*source_, peer, WholePool());
+    for (PullId& pull : pulls) pull = StartPull(*source_, peer, ranges);
     return pulls;
   }
 
@@ -252,12 +252,13 @@ TEST_P(TransportTest, DisconnectEndsPullsFromASourceThatNeverAnswered) {
 }
 
 TEST_P(TransportTest, DisconnectMidPullLeavesAnotherConnectionToThatSourceWorking) {
+  constexpr uint64_t kHalf = kPoolBytes / 2;
   const PeerId kept = Connect(*source_);
   for (int round = 0; round < 5; ++round) {
     const PeerId dropped = Connect(*source_);
-    const std::vector<PullId> pulls = StartBacklog(dropped);
+    const std::vector<PullId> pulls = StartBacklog(dropped, {{0, 0, kHalf}});
     ASSERT_OK(Await(pulls.front()));
-    const PullId beside = StartPull(*source_, kept, WholePool());
+    const PullId beside = StartPull(*source_, kept, {{kHalf, kHalf, kHalf}});
     Disconnect(*source_, dropped);
     for (const PullId pull : pulls) Await(pull).IgnoreError();
     ASSERT_OK(Await(beside));

@@ -1,0 +1,92 @@
+// Linked into every program of a ThreadSanitizer build. The prebuilt gRPC and Abseil are not instrumented, so
+// the sanitizer would see none of the order that they keep between threads. These definitions take the place
+// of the libraries' own, call those, and report that order.
+#include <dlfcn.h>
+#include <grpc/grpc.h>
+#include <grpc/impl/call.h>
+#include <sanitizer/tsan_interface.h>
+
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+
+namespace {
+
+// The library's definition of the function that calls this.
+template <typename Function>
+[[gnu::noinline]] Function* Replaced() {
+  Dl_info caller{};
+  dladdr(__builtin_return_address(0), &caller);
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, caller.dli_sname));
+}
+
+}  // namespace
+
+namespace absl {
+ABSL_NAMESPACE_BEGIN
+
+void Mutex::lock() {
+  static auto* const kOriginal = Replaced<void(Mutex*)>();
+  kOriginal(this);
+  __tsan_acquire(this);
+}
+
+bool Mutex::try_lock() {
+  static auto* const kOriginal = Replaced<bool(Mutex*)>();
+  if (!kOriginal(this)) return false;
+  __tsan_acquire(this);
+  return true;
+}
+
+void Mutex::unlock() {
+  static auto* const kOriginal = Replaced<void(Mutex*)>();
+  __tsan_release(this);
+  kOriginal(this);
+}
+
+bool CondVar::WaitCommon(Mutex* mutex, synchronization_internal::KernelTimeout timeout) {
+  static auto* const kOriginal = Replaced<bool(CondVar*, Mutex*, synchronization_internal::KernelTimeout)>();
+  __tsan_release(mutex);
+  const bool timed_out = kOriginal(this, mutex, timeout);
+  __tsan_acquire(mutex);
+  return timed_out;
+}
+
+// Copies of a Status share their message, and the last one frees it.
+void status_internal::StatusRep::Unref() const {
+  static auto* const kOriginal = Replaced<void(const StatusRep*)>();
+  __tsan_release(const_cast<StatusRep*>(this));
+  __tsan_acquire(const_cast<StatusRep*>(this));
+  kOriginal(this);
+}
+
+ABSL_NAMESPACE_END
+}  // namespace absl
+
+// An operation starts before any later callback of its call runs.
+extern "C" grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t count, void* tag,
+                                                 void* reserved) {
+  static auto* const kOriginal = Replaced<decltype(grpc_call_start_batch)>();
+  __tsan_release(call);
+  return kOriginal(call, ops, count, tag, reserved);
+}
+
+void grpc_call_run_cq_cb(const grpc_call* call, absl::AnyInvocable<void()>&& callback) {
+  static auto* const kOriginal = Replaced<decltype(grpc_call_run_cq_cb)>();
+  kOriginal(call, [call, callback = std::move(callback)]() mutable {
+    __tsan_acquire(const_cast<grpc_call*>(call));
+    callback();
+  });
+}
+
+// Of gRPC, only what it passes itself to memcpy, free and the like. Our callbacks, which it calls, are still
+// checked.
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libgrpc.so\ncalled_from_lib:libgrpc++.so\ncalled_from_lib:libgpr.so\n"
+         "race:GetEntropyFromRandenPool\n";  // Abseil guards that pool with a spin lock.
+}
+
+// A test checks that the transport installs no signal handler.
+extern "C" const char* __tsan_default_options() { return "handle_segv=0:handle_sigbus=0:handle_sigfpe=0"; }
