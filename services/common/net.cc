@@ -58,7 +58,10 @@ int BindAndListen(const ListeningSocket& socket, Address address, int port) {
   setsockopt(socket.descriptor(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
   address.port() = htons(static_cast<in_port_t>(port));
   if (bind(socket.descriptor(), address.raw(), address.size) != 0) return errno;
-  return listen(socket.descriptor(), SOMAXCONN) == 0 ? 0 : errno;
+  // The kernel cuts this to its own limit. SOMAXCONN is 128 in older headers, which a burst of clients
+  // overflows.
+  constexpr int kBacklog = 65535;
+  return listen(socket.descriptor(), kBacklog) == 0 ? 0 : errno;
 }
 
 bool IsForeignAddress(int error) { return error == EADDRNOTAVAIL || error == EAFNOSUPPORT; }

@@ -1,12 +1,19 @@
 #include "services/common/http_server.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdint>
+#include <fstream>
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "services/common/net.h"
 #include "tests/support/services/clients.h"
@@ -251,6 +258,17 @@ TEST_F(HttpServerTest, ListensOnANameAndExplainsABusyPort) {
   const auto second = HttpServer::Start({.port = port_, .port_flag = "--metrics-port"}, nullptr);
   EXPECT_THAT(second, FailsWith(absl::StrCat("port ", port_, " is already in use")));
   EXPECT_THAT(second, FailsWith("--metrics-port"));
+}
+
+TEST(ListenTest, QueuesAsManyConnectionsAsTheKernelAllows) {
+  uint32_t limit = 0;
+  if (!(std::ifstream("/proc/sys/net/core/somaxconn") >> limit)) GTEST_SKIP() << "the limit cannot be read";
+  const std::vector<ListeningSocket> sockets = Listen("127.0.0.1", 0, "--port").value();
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  ASSERT_EQ(getsockopt(sockets.front().descriptor(), IPPROTO_TCP, TCP_INFO, &info, &size), 0);
+  // Of a listening socket, this field is the backlog.
+  EXPECT_EQ(info.tcpi_sacked, std::min(limit, 65535U));
 }
 
 TEST(JoinHostPortTest, BracketsIpv6AddressesOnce) {
