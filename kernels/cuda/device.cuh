@@ -18,6 +18,7 @@ struct LaunchShape {
   dim3 grid;
   int threads = 0;
   int shared_bytes = 0;
+  int cluster_blocks = 1;  // Along y. More than one needs Hopper.
 };
 
 template <typename Params>
@@ -32,16 +33,17 @@ cudaError_t Launch(void (*kernel)(Params), const LaunchShape& shape, const Param
   if (shape.shared_bytes > 0) {
     if (const cudaError_t error = AllowSharedBytes(kernel, shape.shared_bytes)) return error;
   }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                       {cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.clusterDim = {1, static_cast<unsigned>(shape.cluster_blocks), 1};
   cudaLaunchConfig_t config{};
   config.gridDim = shape.grid;
   config.blockDim = dim3(shape.threads);
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = stream.handle;
-  config.attrs = &overlap;
-  config.numAttrs = stream.is_hopper ? 1 : 0;
+  config.attrs = attributes;
+  config.numAttrs = !stream.is_hopper ? 0 : shape.cluster_blocks == 1 ? 1 : 2;
   return cudaLaunchKernelEx(&config, kernel, params);
 }
 

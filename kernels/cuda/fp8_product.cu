@@ -1,6 +1,7 @@
 // A block computes one tile. One thread fetches, starting on the weights before the preceding kernel has
 // ended, and each warpgroup multiplies 64 rows.
 #include <algorithm>
+#include <array>
 
 #include "kernels/cuda/fp8_product.h"
 #include "kernels/cuda/hopper.cuh"
@@ -15,11 +16,14 @@ static_assert(kPanelRowBytes == kScaleBlock);
 
 // A stage of the ring holds kPanels panels of the input, and then as many of the weights. A warpgroup always
 // reads 64 rows of a panel. Those beyond the last are whatever follows it, and their sums are not stored.
-struct Narrow {
-  static constexpr int kTeams = 1, kOutputs = 32, kPanels = 4, kStages = 4;
-};
-struct Wide {
-  static constexpr int kTeams = 2, kOutputs = 128, kPanels = 1, kStages = 6;
+// With two blocks in a cluster, each fetches half of the input for both.
+template <int kWarpgroups, int kColumns, int kPanelsInStage, int kStagesInRing, int kBlocksInCluster>
+struct TileShape {
+  static constexpr int kTeams = kWarpgroups;
+  static constexpr int kOutputs = kColumns;
+  static constexpr int kPanels = kPanelsInStage;
+  static constexpr int kStages = kStagesInRing;
+  static constexpr int kBlocks = kBlocksInCluster;
 };
 
 struct Fp8Params : ProductParams {
@@ -50,14 +54,20 @@ class Tile {
     const int bytes = StageBytes(params.box_rows);
     const Stages ring(AlignedShared(0), bytes, AlignedShared(Shape::kStages * bytes));
     const int stages = BlocksFor(params.inputs, kStageInputs);
-    if (threadIdx.x == 0) ring.Initialise(1, Shape::kTeams * 4);
-    __syncthreads();
+    if (threadIdx.x == 0) ring.Initialise(1, Shape::kBlocks * Shape::kTeams * 4);
+    if constexpr (Shape::kBlocks > 1) {
+      MeetCluster();
+    } else {
+      __syncthreads();
+    }
     const int team = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroupThreads, 0);
     if (team < Shape::kTeams) {
       Multiply(params, ring, stages, team);
     } else if (Lane() == 0) {
       Fetch(params, ring, stages);
     }
+    // Neither block may leave while the other can still signal it.
+    if constexpr (Shape::kBlocks > 1) MeetCluster();
   }
 
  private:
@@ -83,18 +93,25 @@ class Tile {
       }
     };
     Stages ahead = ring;
-    for (int stage = 0; stage < min(Shape::kStages, stages); ++stage, ahead.FinishWriting()) {
+    for (int stage = 0; stage < min(Shape::kStages, stages); ++stage, ahead.Advance()) {
       fetch_weights(ahead, stage);
     }
     WaitForEarlierKernels();
-    for (int stage = 0; stage < stages; ++stage, ring.FinishWriting()) {
+    for (int stage = 0; stage < stages; ++stage, ring.Advance()) {
       if (stage >= Shape::kStages) {
         ring.WaitUntilEmpty();
         fetch_weights(ring, stage);
       }
       for (int panel = 0; panel < kPanels; ++panel) {
-        CopyBox(InputPanel(params, ring, panel), params.in_map, FirstRow(),
-                stage * kStageInputs + panel * kPanelRowBytes, ring.filled(), CachePolicy::Normal());
+        const int byte = stage * kStageInputs + panel * kPanelRowBytes;
+        if constexpr (Shape::kBlocks == 1) {
+          CopyBox(InputPanel(params, ring, panel), params.in_map, FirstRow(), byte, ring.filled(),
+                  CachePolicy::Normal());
+        } else {
+          const int row = blockIdx.y % 2 * params.box_rows / 2;
+          CopyBoxToPair(InputPanel(params, ring, panel) + row * kPanelRowBytes, params.in_map,
+                        FirstRow() + row, byte, ring.filled());
+        }
       }
     }
     LetNextKernelStart();
@@ -111,8 +128,9 @@ class Tile {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         const int block = min(stage * kPanels + panel, params.inputs / kScaleBlock - 1);
-        weight[panel] =
-            params.weight_scales[FirstOutput() / kScaleBlock * BlockScaleStride(params.inputs) + block];
+        weight[panel] = params.weight_scales[min(FirstOutput(), params.outputs - 1) / kScaleBlock *
+                                                 BlockScaleStride(params.inputs) +
+                                             block];
 #pragma unroll
         for (int slot = 0; slot < 2; ++slot) {
           const int row = min(RowOfThread() + 8 * slot, params.rows - 1);
@@ -151,7 +169,7 @@ class Tile {
         CloseProductGroup();
 #pragma unroll
         for (Sums& each : partial) WaitForProducts<0>(each);
-        ring.FinishReading();
+        ring.template FinishReading<Shape::kBlocks>();
 #pragma unroll
         for (int panel = 0; panel < kPanels; ++panel) {
 #pragma unroll
@@ -162,17 +180,20 @@ class Tile {
         }
       }
     } else {
-      for (int stage = 0; stage < stages; ++stage) {
+      // A stage is released once the next one's products have started.
+      Stages behind = ring;
+      Pin(sums);
+      for (int stage = 0; stage < stages; ++stage, ring.Advance()) {
         if (stage + 2 >= stages) LetNextKernelStart();
         ring.WaitUntilFull();
-        Pin(sums);
         OpenProductGroup();
 #pragma unroll
         for (int panel = 0; panel < kPanels; ++panel) StartPanel(params, ring, team, panel, true, sums);
         CloseProductGroup();
-        WaitForProducts<0>(sums);
-        ring.FinishReading();
+        WaitForProducts<1>();
+        if (stage > 0) behind.template FinishReading<Shape::kBlocks>();
       }
+      WaitForProducts<0>(sums);
     }
     Store(params, sums);
   }
@@ -217,30 +238,44 @@ cudaError_t LaunchTiles(const ProductParams& product, Stream stream) {
   using T = Tile<Shape, kByBlocks>;
   if (!stream.is_hopper) return cudaErrorNotSupported;
   if (product.rows == 0) return cudaSuccess;
+  if (product.rows <= T::kRows - kTeamRows) return cudaErrorInvalidValue;
   Fp8Params params{product};
-  params.box_rows = std::min(T::kRows, BlocksFor(product.rows, 8) * 8);
-  cudaError_t error = MapMatrix(product.in, product.rows, product.inputs, params.box_rows, &params.in_map);
+  params.box_rows = std::min(T::kRows, BlocksFor(product.rows, 8 * Shape::kBlocks) * 8 * Shape::kBlocks);
+  // Rows outside the matrix are slow to fetch.
+  const int mapped_rows = BlocksFor(product.rows, 16) * 16;
+  cudaError_t error =
+      MapMatrix(product.in, mapped_rows, product.inputs, params.box_rows / Shape::kBlocks, &params.in_map);
   if (!error)
     error = MapMatrix(product.weight, product.outputs, product.inputs, Shape::kOutputs, &params.weight_map);
   if (error) return error;
-  const dim3 grid(BlocksFor(product.rows, T::kRows), BlocksFor(product.outputs, Shape::kOutputs));
-  return Launch(Fp8Product<T>, {grid, T::kThreads, T::SharedBytes(params.box_rows)}, params, stream);
+  const dim3 grid(BlocksFor(product.rows, T::kRows),
+                  BlocksFor(product.outputs, Shape::kBlocks * Shape::kOutputs) * Shape::kBlocks);
+  return Launch(Fp8Product<T>, {grid, T::kThreads, T::SharedBytes(params.box_rows), Shape::kBlocks}, params,
+                stream);
 }
 
 template <typename Shape>
-cudaError_t LaunchShaped(const ProductParams& params, Stream stream) {
-  return params.operands == Operands::kFp8Blocks ? LaunchTiles<Shape, true>(params, stream)
-                                                 : LaunchTiles<Shape, false>(params, stream);
+constexpr Fp8Tiling Tiling(std::string_view name) {
+  return {name, Shape::kTeams * kTeamRows, [](const ProductParams& params, Stream stream) {
+            return params.operands == Operands::kFp8Blocks ? LaunchTiles<Shape, true>(params, stream)
+                                                           : LaunchTiles<Shape, false>(params, stream);
+          }};
 }
+
+// Each is the fastest for some matrix of Llama-3.1-8B at some row count.
+constexpr std::array kTilings = {
+    Tiling<TileShape<1, 32, 4, 4, 1>>("64x32"),       Tiling<TileShape<1, 32, 2, 8, 2>>("64x32 pair"),
+    Tiling<TileShape<1, 64, 2, 6, 1>>("64x64"),       Tiling<TileShape<1, 64, 2, 6, 2>>("64x64 pair"),
+    Tiling<TileShape<1, 128, 1, 8, 1>>("64x128"),     Tiling<TileShape<2, 64, 1, 8, 2>>("128x64 pair"),
+    Tiling<TileShape<3, 64, 1, 6, 2>>("192x64 pair"), Tiling<TileShape<2, 128, 1, 6, 2>>("128x128 pair"),
+};
 
 }  // namespace
 
-cudaError_t LaunchNarrowFp8Product(const ProductParams& params, Stream stream) {
-  return LaunchShaped<Narrow>(params, stream);
-}
+std::span<const Fp8Tiling> Fp8Tilings() { return kTilings; }
 
-cudaError_t LaunchWideFp8Product(const ProductParams& params, Stream stream) {
-  return LaunchShaped<Wide>(params, stream);
+cudaError_t LaunchFp8Product(const ProductParams& params, Stream stream) {
+  return kTilings.front().launch(params, stream);
 }
 
 }  // namespace baton::cuda

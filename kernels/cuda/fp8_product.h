@@ -3,13 +3,26 @@
 // input's. With blocks, each block's sum is scaled and added in fp32. Then the bias, and one rounding.
 #pragma once
 
+#include <span>
+#include <string_view>
+
 #include "kernels/cuda/product.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {
 
-// The two differ only in how they divide the work. The narrow one is for streaming weights past a few rows.
-cudaError_t LaunchNarrowFp8Product(const ProductParams& params, Stream stream);
-cudaError_t LaunchWideFp8Product(const ProductParams& params, Stream stream);
+// The input has room for its rows rounded up to a multiple of 16.
+cudaError_t LaunchFp8Product(const ProductParams& params, Stream stream);
+
+// A way to divide the same arithmetic among thread blocks. It refuses a product that is 64 rows or more short
+// of one tile.
+struct Fp8Tiling {
+  std::string_view name;
+  int tile_rows = 0;
+  cudaError_t (*launch)(const ProductParams&, Stream) = nullptr;
+};
+
+// The first is that of LaunchFp8Product, and the last has the largest tiles.
+std::span<const Fp8Tiling> Fp8Tilings();
 
 }  // namespace baton::cuda

@@ -37,6 +37,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
+  // At the same place in another block of the cluster, or in this one.
+  __device__ void ArriveIn(int block) const {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(address),
+        "r"(block)
+        : "memory");
+  }
+
   __device__ void ArriveAndExpect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -64,6 +73,21 @@ __device__ inline void CopyBox(uint32_t address, const CUtensorMap& matrix, int 
       "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address),
       "l"(&matrix), "r"(byte), "r"(row), "r"(done.address), "l"(policy.bits)
       : "memory");
+}
+
+// Likewise, but to the same place in both blocks of a cluster of two.
+__device__ inline void CopyBoxToPair(uint32_t address, const CUtensorMap& matrix, int row, int byte,
+                                     Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address),
+      "l"(&matrix), "r"(byte), "r"(row), "r"(done.address), "h"(uint16_t{3})
+      : "memory");
+}
+
+// A barrier of every thread of the cluster.
+__device__ inline void MeetCluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 template <int kRegisters>
@@ -96,10 +120,10 @@ enum class Along : uint8_t { kRows, kColumns };
 #define BATON_REGISTERS_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define BATON_REGISTERS_32 \
   BATON_REGISTERS_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define BATON_REGISTERS_64                                                \
-  BATON_REGISTERS_32                                                      \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
-      "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define BATON_REGISTERS_64                                            \
+  BATON_REGISTERS_32                                                  \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
+  "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
 // Starts sums (64 x 8 * kTiles) = a (64 x 16) x b, added to the old sums if `adds`. Each warp has 16 rows,
 // laid out as for MultiplyAdd. Neither array may be touched until WaitForProducts.
@@ -127,13 +151,20 @@ __device__ void StartProduct(float (&sums)[kTiles][4], const uint32_t (&a)[4], u
 // Likewise for FP8, with `a` (64 x 32) in shared memory too. Both run along their rows.
 template <int kTiles>
 __device__ void StartFp8Product(float (&sums)[kTiles][4], uint64_t a, uint64_t b, bool adds) {
-  static_assert(kTiles == 4 || kTiles == 16);
+  static_assert(kTiles == 4 || kTiles == 8 || kTiles == 16);
   if constexpr (kTiles == 4) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %18, 0;\n"
         "wgmma.mma_async.sync.aligned.m64n32k32.f32.e4m3.e4m3 {" BATON_REGISTERS_16
         "}, %16, %17, adds, 1, 1; }"
         : BATON_SUMS_16(0)
+        : "l"(a), "l"(b), "r"(adds ? 1 : 0));
+  } else if constexpr (kTiles == 8) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %34, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n64k32.f32.e4m3.e4m3 {" BATON_REGISTERS_32
+        "}, %32, %33, adds, 1, 1; }"
+        : BATON_SUMS_16(0), BATON_SUMS_16(4)
         : "l"(a), "l"(b), "r"(adds ? 1 : 0));
   } else {
     asm volatile(
@@ -162,10 +193,16 @@ __device__ void Pin(float (&sums)[kTiles][4]) {
 __device__ inline void OpenProductGroup() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void CloseProductGroup() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// Waits for all groups but the newest kPending, the last of which wrote `sums`.
+// Waits for all groups but the newest kPending.
+template <int kPending>
+__device__ void WaitForProducts() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Likewise, after which `sums` may be read.
 template <int kPending, int kTiles>
 __device__ void WaitForProducts(float (&sums)[kTiles][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+  WaitForProducts<kPending>();
   Pin(sums);
 }
 

@@ -140,7 +140,7 @@ __device__ void FetchTiles(const HopperParams& params, Side side) {
         if (Lane() == 0) ring.filled().Arrive();
       }
       __syncwarp();
-      ring.FinishWriting();
+      ring.Advance();
     }
   });
 }
@@ -172,7 +172,7 @@ __device__ void FetchQueries(const PrefillAttentionParams& params, int team) {
     CloseCopyGroup();
     WaitForCopyGroups<0>();
     ring.filled().Arrive();
-    ring.FinishWriting();
+    ring.Advance();
   });
 }
 
@@ -195,7 +195,7 @@ class Fp8Fetcher {
     Fetch(kValueSide, row);
     WaitForCopyGroups<1>();
     queries_.filled().Arrive();
-    queries_.FinishWriting();
+    queries_.Advance();
     for (int tile = job.first_tile; tile < job.end_tile; ++tile) {
       row = RowOfRun(job, tile + 1);
       Deliver(kKeySide, keys_);
@@ -243,7 +243,7 @@ class Fp8Fetcher {
     ShowWritesToEngines();
     __syncwarp();
     if (Lane() == 0) ring.filled().Arrive();
-    ring.FinishWriting();
+    ring.Advance();
   }
 
   const AttentionParams& params_;

@@ -35,12 +35,15 @@ class Ring {
   __device__ Barrier filled() const { return {barriers_ + uses_ % kBuffers * 2 * Barrier::kBytes}; }
 
   __device__ void WaitUntilEmpty() const { emptied().Wait(uses_ / kBuffers + 1); }
-  __device__ void FinishWriting() { ++uses_; }
+  __device__ void Advance() { ++uses_; }
 
   __device__ void WaitUntilFull() const { filled().Wait(uses_ / kBuffers); }
+  // kBlocks is how many blocks of a cluster write to this ring.
+  template <int kBlocks = 1>
   __device__ void FinishReading() {
     __syncwarp();
-    if (Lane() == 0) emptied().Arrive();
+    if (kBlocks == 1 && Lane() == 0) emptied().Arrive();
+    if (kBlocks > 1 && Lane() < kBlocks) emptied().ArriveIn(Lane());
     ++uses_;
   }
 

@@ -43,7 +43,7 @@ absl::StatusOr<Value*> Matrices::Allocate(const Matrix& matrix) {
 absl::StatusOr<Fp8Rows> Matrices::AllocateFp8(Matrix& matrix) {
   if (!stream_.is_hopper) {
     return absl::UnimplementedError(
-        "FP8 matrices need a GPU of compute capability 9.0; use a bf16 checkpoint");
+        "FP8 matrices need a Hopper GPU (compute capability 9.0); use a bf16 checkpoint");
   }
   const bool by_blocks = matrix.format == MatrixFormat::kFp8Blocks;
   const int multiple = by_blocks ? kScaleBlock : 16;

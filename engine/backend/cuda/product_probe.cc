@@ -72,7 +72,7 @@ absl::Status ProductProbe::SetUp() {
   }
   ABSL_ASSIGN_OR_RETURN(ProductParams canonical, ForRows(kProbeRows));
   canonical.out = expected_;
-  return Check((is_fp8 ? LaunchNarrowFp8Product : LaunchCanonicalProduct)(canonical, stream_));
+  return Check((is_fp8 ? LaunchFp8Product : LaunchCanonicalProduct)(canonical, stream_));
 }
 
 absl::Status ProductProbe::QuantizeWeight() {
@@ -118,7 +118,7 @@ absl::Status ProductProbe::AimAtTies(float* scales) {
   unscaled.bias = nullptr;
   unscaled.out = expected_;
   unscaled.out_is_fp32 = true;
-  ABSL_RETURN_IF_ERROR(Check(LaunchNarrowFp8Product(unscaled, stream_)));
+  ABSL_RETURN_IF_ERROR(Check(LaunchFp8Product(unscaled, stream_)));
   ABSL_RETURN_IF_ERROR(CopyAndWait(values.data(), expected_, count, stream_));
 
   std::vector<Bf16> bias(count);

@@ -31,8 +31,20 @@ constexpr float kClearlyFaster = 0.98F;
 
 constexpr ProductKernel kCanonical{"canonical", LaunchCanonicalProduct};
 constexpr ProductKernel kFewRows{"few rows", LaunchFewRowsProduct};
-constexpr ProductKernel kNarrowFp8{"narrow FP8", LaunchNarrowFp8Product};
-constexpr ProductKernel kWideFp8{"wide FP8", LaunchWideFp8Product};
+constexpr ProductKernel kCanonicalFp8{"FP8", LaunchFp8Product};
+
+std::vector<ProductKernel> OwnKernels(const ProductParams& product) {
+  std::vector<ProductKernel> kernels;
+  if (product.operands == Operands::kBf16) {
+    if (product.rows <= kMaxFewRows) kernels.push_back(kFewRows);
+    return kernels;
+  }
+  for (const Fp8Tiling& tiling : product.rows <= kDecodeRows ? Fp8Tilings() : Fp8Tilings().last(1)) {
+    const bool suits = tiling.tile_rows <= PaddedRows(product.rows) && 2 * tiling.tile_rows >= product.rows;
+    if (suits || product.rows > kDecodeRows) kernels.push_back({tiling.name, tiling.launch});
+  }
+  return kernels;
+}
 
 absl::Status Enqueue(const ProductKernel& kernel, ProductParams product, const CublasProducts& cublas,
                      Stream stream) {
@@ -52,17 +64,19 @@ class Trial {
   Trial(const CublasProducts& cublas, Stream stream, const ProductUse& use, ProductProbe& probe)
       : cublas_(cublas), stream_(stream), use_(use), probe_(probe) {}
 
-  // `larger` is the choice for the next larger row count. It serves fewer rows as well, and is sometimes the
-  // best: for few rows of many inputs, cuBLASLt may suggest nothing good that does not split the inputs.
+  // `larger` is the choice for the next larger row count. If cuBLASLt's, it serves fewer rows as well, and is
+  // sometimes the best: for few rows of many inputs, cuBLASLt may suggest nothing good that does not split
+  // the inputs.
   absl::StatusOr<Timed> FindFastestEqual(int rows, const Timed& larger) {
     ABSL_ASSIGN_OR_RETURN(const ProductParams product, probe_.ForRows(rows));
     ABSL_ASSIGN_OR_RETURN(const std::vector<ProductKernel> candidates, Candidates(product, larger.kernel));
-    Timed fastest{product.operands == Operands::kBf16 ? kCanonical : kNarrowFp8};
     // The layout of the input's block scales depends on the padded row count.
-    const bool needs_same_rows = product.operands == Operands::kFp8Blocks && larger.kernel.launch == nullptr;
-    if (larger.ms < fastest.ms && (!needs_same_rows || larger.kernel.cublas_rows == PaddedRows(rows))) {
-      fastest = larger;
-    }
+    const int least_rows = PaddedRows(rows);
+    const bool can_borrow = product.operands == Operands::kFp8Blocks
+                                ? larger.kernel.cublas_rows == least_rows
+                                : larger.kernel.cublas_rows >= least_rows;
+    Timed fastest =
+        can_borrow ? larger : Timed{product.operands == Operands::kBf16 ? kCanonical : kCanonicalFp8};
 
     int timed = 0;
     for (const ProductKernel& kernel : candidates) {
@@ -83,13 +97,10 @@ class Trial {
  private:
   absl::StatusOr<std::vector<ProductKernel>> Candidates(const ProductParams& product,
                                                         const ProductKernel& larger) const {
-    const bool is_fp8 = product.operands != Operands::kBf16;
-    if (product.rows <= kMaxFewRows) return std::vector{is_fp8 ? kNarrowFp8 : kFewRows};
-    std::vector<ProductKernel> kernels;
-    if (is_fp8) kernels.push_back(kWideFp8);
-    if (is_fp8 && product.rows <= kDecodeRows) kernels.push_back(kNarrowFp8);
+    std::vector<ProductKernel> kernels = OwnKernels(product);
+    if (product.rows < kMinRows) return kernels;
     ABSL_ASSIGN_OR_RETURN(auto algorithms, cublas_.Suggest(product, CublasProducts::Splits::kForbidden));
-    if (larger.launch == nullptr && larger.cublas_rows > 0) algorithms.push_back(larger.algorithm);
+    if (larger.cublas_rows > 0) algorithms.push_back(larger.algorithm);
     for (const auto& algorithm : algorithms)
       kernels.push_back({"cuBLASLt", nullptr, product.rows, algorithm});
     return kernels;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <span>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -162,7 +163,7 @@ TEST_P(Fp8ProductTest, MatchesTheReference) {
   constexpr int kRows = 70;
   const ProductParams product = Product(kRows);
   const int inputs = product.inputs;
-  ASSERT_EQ(LaunchNarrowFp8Product(product, stream()), cudaSuccess);
+  ASSERT_EQ(LaunchFp8Product(product, stream()), cudaSuccess);
   const std::vector<Bf16> actual = Result(product);
   const auto in = Download(static_cast<const Fp8*>(product.in), size_t{1} * kRows * inputs);
   const auto in_scales =
@@ -193,20 +194,25 @@ TEST_P(Fp8ProductTest, MatchesTheReference) {
 
 TEST_P(Fp8ProductTest, EveryKernelGivesARowTheSameBitsAtEveryRowCount) {
   const ProductParams whole = Product(kMaxRows);
-  ASSERT_EQ(LaunchNarrowFp8Product(whole, stream()), cudaSuccess);
+  ASSERT_EQ(LaunchFp8Product(whole, stream()), cudaSuccess);
   const std::vector<Bf16> expected = Result(whole);
   Products products(CublasProducts::Create(arena(), stream().handle).value(), stream());
   ASSERT_OK(products.Prepare(GetParam(), Use()));
 
   for (const int rows : {1, 9, 33, 64, 65, 190, kMaxRows}) {
-    const std::array each = {Product(rows), Product(rows), Product(rows)};
-    ASSERT_EQ(LaunchNarrowFp8Product(each[0], stream()), cudaSuccess);
-    ASSERT_EQ(LaunchWideFp8Product(each[1], stream()), cudaSuccess);
-    ASSERT_OK(products.Run(each[2]));
-    for (const ProductParams& product : each) {
+    const auto expect_equal = [&](const ProductParams& product, std::string_view kernel) {
       EXPECT_TRUE(std::ranges::equal(Result(product), std::span(expected).first(OutValues(rows))))
-          << rows << " rows, kernel " << &product - each.data();
+          << rows << " rows, " << kernel;
+    };
+    for (const Fp8Tiling& tiling : Fp8Tilings()) {
+      const ProductParams product = Product(rows);
+      const bool fits = rows > tiling.tile_rows - 64;
+      ASSERT_EQ(tiling.launch(product, stream()), fits ? cudaSuccess : cudaErrorInvalidValue);
+      if (fits) expect_equal(product, tiling.name);
     }
+    const ProductParams product = Product(rows);
+    ASSERT_OK(products.Run(product));
+    expect_equal(product, "the one chosen");
   }
 }
 
@@ -214,7 +220,7 @@ TEST_P(Fp8ProductTest, TheProbeExposesAScaleThatIsOneBitOff) {
   const ProductUse use = Use();
   const auto probe = ProductProbe::Create(GetParam(), use, stream()).value();
   ProductParams product = probe->ForRows(2).value();
-  const auto launch = [&] { return CudaStatus(LaunchNarrowFp8Product(product, stream()), "testing"); };
+  const auto launch = [&] { return CudaStatus(LaunchFp8Product(product, stream()), "testing"); };
   EXPECT_TRUE(probe->IsPassedBy(product, launch).value());
 
   // The first block alone, since the probe's blocks cancel in pairs.
