@@ -35,8 +35,9 @@ def bundle(build_dir, tmp_path_factory):
     return folder
 
 
-def test_has_the_programs_plug_ins_schema_and_licences(bundle):
-    assert sorted(path.name for path in (bundle / "bin").iterdir()) == sorted(PROGRAMS)
+def test_has_the_programs_plug_ins_schema_and_licences(bundle, build_dir):
+    with_cuda = ["baton-bench-kernels"] if cache_value(build_dir, "BATON_CUDA") == "ON" else []
+    assert sorted(path.name for path in (bundle / "bin").iterdir()) == sorted(PROGRAMS + with_cuda)
     for module in ["libuct_cma", "libuct_cuda", "libuct_ib", "libucm_cuda"]:
         assert (bundle / f"lib/ucx/{module}.so.0").is_file()
     assert (bundle / "share/proto/baton/v1/inference.proto").is_file()
