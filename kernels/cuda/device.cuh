@@ -49,12 +49,6 @@ cudaError_t Launch(void (*kernel)(Params), const LaunchShape& shape, const Param
 
 __device__ inline int Lane() { return threadIdx.x % kWarpSize; }
 
-// Barriers 1 to 15, of kThreads threads. Unlike at __syncthreads, warps may reach one in different places.
-template <int kThreads>
-__device__ void WaitAtNumberedBarrier(int number) {
-  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
-}
-
 __device__ inline void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -37,8 +37,6 @@ __device__ uint32_t StageStart(const ProductParams& params, unsigned stage) {
   return SharedBase() + stage % kStages * StageBytes(params.rows);
 }
 
-__device__ void MeetOtherRole() { WaitAtNumberedBarrier<kThreads>(1); }
-
 __device__ int FirstOutput() { return blockIdx.x * kOutputsPerBlock; }
 
 // Copies one stage of a matrix's first `rows` rows, at most kMaxRows. Zeros fill up the last stage, and add
@@ -65,86 +63,94 @@ __device__ void FetchRows(const ProductParams& params, int stage, int first_shar
   }
 }
 
-template <int kRowTiles>
-__device__ void Fetch(const ProductParams& params, int stages) {
+__device__ void FetchWeights(const ProductParams& params, int stage) {
   const Bf16* weights = static_cast<const Bf16*>(params.weight) + int64_t{FirstOutput()} * params.inputs;
-  const auto fetch_weights = [&](int stage) {
-    FetchRows<kOutputsPerBlock>(params, stage, 0, weights, params.outputs - FirstOutput(),
-                                CachePolicy::EvictFirst());
-  };
-  const auto fetch_inputs = [&](int stage) {
-    FetchRows<kRowTiles * kRowsPerTile>(params, stage, kOutputsPerBlock, static_cast<const Bf16*>(params.in),
-                                        params.rows, CachePolicy::Normal());
-  };
-
-  for (int stage = 0; stage < min(kStages - 1, stages); ++stage) fetch_weights(stage);
-  WaitForEarlierKernels();
-  for (int stage = 0; stage < kStages - 1; ++stage) {
-    if (stage < stages) fetch_inputs(stage);
-    CloseCopyGroup();
-  }
-  for (int stage = 0; stage < stages; ++stage) {
-    if (stage + kLeadStages<kRowTiles> >= stages) LetNextKernelStart();
-    WaitForCopyGroups<kStages - 2>();
-    MeetOtherRole();
-    if (const int later = stage + kStages - 1; later < stages) {
-      fetch_weights(later);
-      fetch_inputs(later);
-    }
-    CloseCopyGroup();
-  }
+  FetchRows<kOutputsPerBlock>(params, stage, 0, weights, params.outputs - FirstOutput(),
+                              CachePolicy::EvictFirst());
 }
 
 template <int kRowTiles>
-__device__ void Multiply(const ProductParams& params, int stages) {
-  WaitForEarlierKernels();
+__device__ void FetchInputs(const ProductParams& params, int stage) {
+  FetchRows<kRowTiles * kRowsPerTile>(params, stage, kOutputsPerBlock, static_cast<const Bf16*>(params.in),
+                                      params.rows, CachePolicy::Normal());
+}
 
-  // Rows and outputs beyond the last repeat it, and are not stored.
-  const int first_of_warp = (threadIdx.x - kFetchThreads) / kWarpSize * kOutputsPerWarp;
-  const uint32_t weight_offset =
-      Rows::Offset(min(first_of_warp + Lane() % 16, params.outputs - 1 - FirstOutput()), Lane() / 16);
-  uint32_t in_offsets[kRowTiles];
+// The sums of a warp that multiplies. Rows and outputs beyond the last repeat it, and are not stored.
+template <int kRowTiles>
+class WarpSums {
+ public:
+  __device__ explicit WarpSums(const ProductParams& params)
+      : params_(params),
+        weight_offset_(
+            Rows::Offset(min(FirstOfWarp() + Lane() % 16, params.outputs - 1 - FirstOutput()), Lane() / 16)) {
 #pragma unroll
-  for (int tile = 0; tile < kRowTiles; ++tile) {
-    const int row = min(tile * kRowsPerTile + Lane() % 8, params.rows - 1);
-    in_offsets[tile] = Rows::Offset(kOutputsPerBlock + row, Lane() / 8);
+    for (int tile = 0; tile < kRowTiles; ++tile) {
+      const int row = min(tile * kRowsPerTile + Lane() % 8, params.rows - 1);
+      in_offsets_[tile] = Rows::Offset(kOutputsPerBlock + row, Lane() / 8);
+    }
   }
 
-  float sums[kRowTiles][4] = {};
-  for (int stage = 0; stage < stages; ++stage) {
-    if (stage + kLeadStages<kRowTiles> >= stages) LetNextKernelStart();
-    MeetOtherRole();
-    const uint32_t start = StageStart(params, stage);
+  __device__ void Add(int stage) {
+    const uint32_t start = StageStart(params_, stage);
 #pragma unroll
     for (int chunk = 0; chunk < Rows::kChunks; chunk += 4) {
       uint32_t weights[2][4];
-      LoadMatrices(weights[0], start + Rows::Move(weight_offset, 0, chunk));
-      LoadMatrices(weights[1], start + Rows::Move(weight_offset, 0, chunk + 2));
+      LoadMatrices(weights[0], start + Rows::Move(weight_offset_, 0, chunk));
+      LoadMatrices(weights[1], start + Rows::Move(weight_offset_, 0, chunk + 2));
 #pragma unroll
       for (int tile = 0; tile < kRowTiles; ++tile) {
         uint32_t in[4];
-        LoadMatrices(in, start + Rows::Move(in_offsets[tile], 0, chunk));
-        MultiplyAdd(sums[tile], weights[0], in[0], in[1]);
-        MultiplyAdd(sums[tile], weights[1], in[2], in[3]);
+        LoadMatrices(in, start + Rows::Move(in_offsets_[tile], 0, chunk));
+        MultiplyAdd(sums_[tile], weights[0], in[0], in[1]);
+        MultiplyAdd(sums_[tile], weights[1], in[2], in[3]);
       }
     }
   }
 
+  __device__ void Store() const {
 #pragma unroll
-  for (int i = 0; i < 4 * kRowTiles; ++i) {
-    StoreProduct(params, i / 4 * kRowsPerTile + Lane() % 4 * 2 + i % 2,
-                 FirstOutput() + first_of_warp + Lane() / 4 + i % 4 / 2 * 8, sums[i / 4][i % 4]);
+    for (int i = 0; i < 4 * kRowTiles; ++i) {
+      StoreProduct(params_, i / 4 * kRowsPerTile + Lane() % 4 * 2 + i % 2,
+                   FirstOutput() + FirstOfWarp() + Lane() / 4 + i % 4 / 2 * 8, sums_[i / 4][i % 4]);
+    }
   }
-}
+
+ private:
+  static __device__ int FirstOfWarp() { return threadIdx.x % kFetchThreads / kWarpSize * kOutputsPerWarp; }
+
+  const ProductParams& params_;
+  uint32_t weight_offset_;
+  uint32_t in_offsets_[kRowTiles];
+  float sums_[kRowTiles][4] = {};
+};
 
 template <int kRowTiles>
 __global__ void __launch_bounds__(kThreads, 2) FewRowsProduct(const __grid_constant__ ProductParams params) {
   const int stages = BlocksFor(params.inputs, kStageInputs);
-  if (threadIdx.x < kFetchThreads) {
-    Fetch<kRowTiles>(params, stages);
-  } else {
-    Multiply<kRowTiles>(params, stages);
+  const bool fetches = threadIdx.x < kFetchThreads;
+  WarpSums<kRowTiles> sums(params);
+  if (fetches) {
+    for (int stage = 0; stage < min(kStages - 1, stages); ++stage) FetchWeights(params, stage);
   }
+  WaitForEarlierKernels();
+  for (int stage = 0; stage < kStages - 1; ++stage) {
+    if (fetches && stage < stages) FetchInputs<kRowTiles>(params, stage);
+    CloseCopyGroup();
+  }
+
+  for (int stage = 0; stage < stages; ++stage) {
+    if (stage + kLeadStages<kRowTiles> >= stages) LetNextKernelStart();
+    WaitForCopyGroups<kStages - 2>();
+    __syncthreads();
+    if (!fetches) {
+      sums.Add(stage);
+    } else if (const int later = stage + kStages - 1; later < stages) {
+      FetchWeights(params, later);
+      FetchInputs<kRowTiles>(params, later);
+    }
+    CloseCopyGroup();
+  }
+  if (!fetches) sums.Store();
 }
 
 }  // namespace
