@@ -85,7 +85,8 @@ void grpc_call_run_cq_cb(const grpc_call* call, absl::AnyInvocable<void()>&& cal
 // checked.
 extern "C" const char* __tsan_default_suppressions() {
   return "called_from_lib:libgrpc.so\ncalled_from_lib:libgrpc++.so\ncalled_from_lib:libgpr.so\n"
-         "race:GetEntropyFromRandenPool\n";  // Abseil guards that pool with a spin lock.
+         "called_from_lib:libabsl_status.so\n"  // Which gRPC calls for its own errors.
+         "race:GetEntropyFromRandenPool\n";     // Abseil guards that pool with a spin lock.
 }
 
 // A test checks that the transport installs no signal handler.
