@@ -81,12 +81,20 @@ void grpc_call_run_cq_cb(const grpc_call* call, absl::AnyInvocable<void()>&& cal
   });
 }
 
-// Of gRPC, only what it passes itself to memcpy, free and the like. Our callbacks, which it calls, are still
-// checked.
+// Our callbacks, which these libraries call, are still checked.
 extern "C" const char* __tsan_default_suppressions() {
-  return "called_from_lib:libgrpc.so\ncalled_from_lib:libgrpc++.so\ncalled_from_lib:libgpr.so\n"
-         "called_from_lib:libabsl_status.so\n"  // Which gRPC calls for its own errors.
-         "race:GetEntropyFromRandenPool\n";     // Abseil guards that pool with a spin lock.
+  return
+      // What gRPC itself passes to memcpy, free and the like, also for its own errors.
+      "called_from_lib:libgrpc.so\n"
+      "called_from_lib:libgrpc++.so\n"
+      "called_from_lib:libgpr.so\n"
+      "called_from_lib:libabsl_status.so\n"
+      "race:grpc::internal::CallOpSet*::FillOps\n"
+      // Abseil guards this pool with a spin lock.
+      "race:GetEntropyFromRandenPool\n"
+      // A peer's read of the KV pool over TCP. As with a one-sided read, its order is kept through the other
+      // process, which discards whatever it read without a lease.
+      "race:ucs_socket_do_iov_nb\n";
 }
 
 // A test checks that the transport installs no signal handler.
