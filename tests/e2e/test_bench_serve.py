@@ -285,7 +285,15 @@ def test_requests_are_as_asked_distinct_and_on_kept_connections(bench):
     extra = {"priority": 3, "stream_options": {"continuous_usage_stats": None}}
     flags = ["--temperature=0", "--top-k=5", f"--extra-body={json.dumps(extra)}", "--api-key=k", "--header=X-Team=a,b"]
     sweep = ["--sweep-max-concurrency=1,2", "--sweep-num-prompts-factor=3", "--num-warmups=1"]
-    with MockOpenAi(prefix="/team", models=[{"id": "first"}, {"id": "second"}]) as server:
+    both = threading.Barrier(2, timeout=100)
+
+    def behave(handler, index):
+        # The second point's first two. Otherwise a slow client could have each answer before its next request.
+        if index in (4, 5):
+            both.wait()
+        handler.answer()
+
+    with MockOpenAi(behave, prefix="/team", models=[{"id": "first"}, {"id": "second"}]) as server:
         result = bench(f"{server.url}/v1/", *flags, *sweep, "--input-len=8", "--output-len=3")
     assert [point["completed"] for point in result["points"]] == [3, 6]
     assert len({tuple(body.pop("prompt")[:2]) for body in server.bodies}) == 10
