@@ -14,6 +14,15 @@ from pathlib import Path
 from typing import Any
 
 TIMEOUT_SECONDS = 60
+# So small that the services, not the model, take the time. It lacks a vocabulary and a length.
+SMALLEST_CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+}
 
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

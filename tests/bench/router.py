@@ -13,18 +13,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from dummy_cluster import BenchmarkError, run_script
+from dummy_cluster import SMALLEST_CONFIG, BenchmarkError, run_script
 from under_load import Program, Router, bench, serve
 
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 1,
-    "max_position_embeddings": 8192,
-}
+CONFIG = SMALLEST_CONFIG | {"max_position_embeddings": 8192}
 PROMPT_TOKENS = 16
 # Room for a chat template, and for the unused end of a block.
 SPARE_TOKENS = 256

@@ -18,17 +18,18 @@ import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dummy_cluster import LOOPBACK, TIMEOUT_SECONDS, BenchmarkError, Cluster, Service, run_script, wait_for
+from dummy_cluster import (
+    LOOPBACK,
+    SMALLEST_CONFIG,
+    TIMEOUT_SECONDS,
+    BenchmarkError,
+    Cluster,
+    Service,
+    run_script,
+    wait_for,
+)
 
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 1,
-    "max_position_embeddings": 4096,
-}
+CONFIG = SMALLEST_CONFIG | {"max_position_embeddings": 4096}
 CLIENTS = 16
 ROUNDS = 10
 

@@ -1,6 +1,7 @@
 """Fixtures that start real processes."""
 
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--chaos-seed", type=int, default=1, help="chooses the chaos run's faults")
     parser.addoption("--chaos-requests", type=int, default=120, help="the least that the chaos run sends")
     parser.addoption("--chaos-faults", type=int, default=6, help="the least that the chaos run injects")
+
+
+@pytest.fixture
+def dead_address():
+    """A port that is ours, and on which nothing listens."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ import pty
 import re
 import shutil
 import signal
-import socket
 import ssl
 import statistics
 import subprocess
@@ -66,14 +65,6 @@ def refusal(start):
         return err
 
     return run
-
-
-@pytest.fixture
-def dead_address():
-    """A port that is ours, and on which nothing listens."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 @pytest.fixture(scope="module")

@@ -42,11 +42,8 @@ def baton(program):
 
 
 @pytest.fixture
-def dead_url():
-    """A port that is ours, and on which nothing listens."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{holder.getsockname()[1]}"
+def dead_url(dead_address):
+    return f"http://{dead_address}"
 
 
 def process_fields(pid):
