@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "engine/api/engine_options.h"
+#include "engine/core/cache_events.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/request.h"
 #include "engine/core/worker_stats.h"
@@ -38,6 +39,8 @@ class Engine {
   // Called on the engine's thread, so it must not block. It may call the engine.
   class Listener {
    public:
+    // Comes before the outputs of the same turn. A key names a whole block of EngineInfo::block_size tokens.
+    virtual void OnCacheEvents(const CacheEvents& /*events*/) {}
     // Everything that one turn of the loop produced, with at most one output per request.
     virtual void OnOutputs(std::vector<RequestOutput> outputs) = 0;
     // To be sent to `peer`, in order. Dropped if its stream has ended.

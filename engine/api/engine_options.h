@@ -31,6 +31,8 @@ struct EngineOptions {
   double gpu_memory_utilization = 0.9;
   // How many workers share the device and so its memory, this one included. `baton serve` sets it.
   int colocated_workers = 1;
+  // GiB of host memory that keep blocks which the pool has evicted.
+  double kv_offloading_size = 0;
 
   std::string kv_transport = "ucx";
   bool kv_require_fast_path = false;

@@ -16,7 +16,7 @@ bool BlockLease::is_published() const { return pool_->blocks_[block_].published;
 
 BlockLease BlockLease::Share() const { return pool_ == nullptr ? BlockLease() : BlockLease(pool_, block_); }
 
-BlockPool::BlockPool(int num_blocks) : blocks_(num_blocks + 1) {
+BlockPool::BlockPool(int num_blocks, CacheEventLog* log) : log_(log), blocks_(num_blocks + 1) {
   for (int32_t block = 0; block < num_blocks; ++block) free_.push(block);
   blocks_.back().older = blocks_.back().newer = sentinel();
 }
@@ -34,6 +34,7 @@ BlockLease BlockPool::Allocate() {
   Unlink(oldest);
   by_hash_.erase(blocks_[oldest].hash);
   blocks_[oldest].published = false;
+  if (log_ != nullptr) log_->RemoveCopy(KeyOf(blocks_[oldest].hash));
   return {this, oldest};
 }
 
@@ -44,6 +45,7 @@ void BlockPool::Publish(const BlockLease& lease, const BlockHash& hash) {
   if (by_hash_.try_emplace(hash, lease.block()).second) {
     block.published = true;
     block.hash = hash;
+    if (log_ != nullptr) log_->AddCopy(KeyOf(hash));
   }
 }
 

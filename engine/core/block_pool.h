@@ -8,12 +8,11 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "base/sha256.h"
+#include "engine/core/block_hash.h"
+#include "engine/core/cache_event_log.h"
 #include "engine/core/step.h"
 
 namespace baton {
-
-using BlockHash = Sha256::Digest;
 
 class BlockPool;
 
@@ -61,7 +60,8 @@ class BlockList : public std::vector<BlockLease> {
 // A block is in use (leased), cached (not leased, but findable until it is evicted) or free.
 class BlockPool {
  public:
-  explicit BlockPool(int num_blocks);
+  // `log`, if there is one, is told of each block that becomes or ceases to be findable.
+  explicit BlockPool(int num_blocks, CacheEventLog* log = nullptr);
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
   // Outlives its leases.
@@ -98,6 +98,7 @@ class BlockPool {
   void Release(int32_t block);
   void Unlink(int32_t block);
 
+  CacheEventLog* log_;
   std::vector<Block> blocks_;
   std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> free_;
   absl::flat_hash_map<BlockHash, int32_t> by_hash_;

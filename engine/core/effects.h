@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "base/byte_range.h"
 #include "base/ids.h"
+#include "engine/core/cache_events.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/request.h"
 #include "engine/core/step.h"
@@ -27,6 +28,7 @@ struct Effects {
   std::vector<std::pair<PeerId, HandoffMessage>> messages;
   std::vector<std::pair<PeerId, absl::Status>> failed_peers;  // To disconnect. They are already removed.
   std::vector<HandoffRecord> records;
+  CacheEvents cache_events;
   std::vector<RequestOutput> outputs;
 };
 

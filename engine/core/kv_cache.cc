@@ -15,12 +15,22 @@ int FullBlocksAt(const CacheGroup& group, int position) {
   return group.kind == Kind::kState ? 0 : position / group.tokens_per_block;
 }
 
+int HashInterval(const KvLayout& layout) {
+  int interval = 0;
+  for (const CacheGroup& group : layout.groups) interval = std::gcd(interval, group.tokens_per_block);
+  return interval;
+}
+
 }  // namespace
 
-KvCache::KvCache(KvLayout layout, Options options) : layout_(std::move(layout)), options_(options) {
+KvCache::KvCache(KvLayout layout, Options options)
+    : layout_(std::move(layout)),
+      options_(options),
+      hash_interval_(HashInterval(layout_)),
+      hasher_(hash_interval_) {
   for (const CacheGroup& group : layout_.groups) {
-    pools_.emplace_back(group.num_blocks);
-    hash_interval_ = std::gcd(hash_interval_, group.tokens_per_block);
+    const bool reports = std::ssize(pools_) == layout_.RepresentativeGroup();
+    pools_.emplace_back(group.num_blocks, reports ? &events_ : nullptr);
     resume_interval_ = std::lcm(resume_interval_, group.tokens_per_block);
   }
 }
@@ -28,15 +38,8 @@ KvCache::KvCache(KvLayout layout, Options options) : layout_(std::move(layout)),
 void KvCache::Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt,
                    HashChain& chain) {
   if (!options_.prefix_caching) return;
-  for (size_t start = chain.size() * hash_interval_; start + hash_interval_ <= tokens.size();
-       start += hash_interval_) {
-    const BlockHash parent = chain.empty() ? sha256_.Add("salt").Add(salt).Finish() : chain.back();
-    sha256_.Add("link").AddValues<uint8_t>(parent).AddValues(tokens.subspan(start, hash_interval_));
-    if (options_.hash_prompt_length && std::cmp_greater(start + hash_interval_, prompt_length)) {
-      sha256_.AddValues<int>({&prompt_length, 1});
-    }
-    chain.push_back(sha256_.Finish());
-  }
+  hasher_.Extend(tokens, options_.hash_prompt_length ? std::optional(prompt_length) : std::nullopt, salt,
+                 chain);
 }
 
 const BlockHash& KvCache::HashOfBlock(const HashChain& chain, int group, int index) const {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/ids.h"
-#include "base/sha256.h"
+#include "engine/core/block_hash.h"
 #include "engine/core/block_pool.h"
 #include "engine/core/kv_layout.h"
 
@@ -36,9 +36,6 @@ struct SequenceBlocks {
   int published_tokens = 0;
 };
 
-// Element i is the hash of a sequence's first i + 1 hash intervals.
-using HashChain = std::vector<BlockHash>;
-
 class KvCache {
  public:
   struct Options {
@@ -59,6 +56,8 @@ class KvCache {
 
   const KvLayout& layout() const { return layout_; }
   const std::deque<BlockPool>& pools() const { return pools_; }
+  // Of the layout's RepresentativeGroup.
+  CacheEvents TakeEvents() { return events_.Take(); }
 
   // Extends `chain` to cover `tokens`.
   void Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt, HashChain& chain);
@@ -89,10 +88,11 @@ class KvCache {
 
   KvLayout layout_;
   Options options_;
-  int hash_interval_ = 0;    // Divides every group's block.
+  int hash_interval_;        // Divides every group's block.
   int resume_interval_ = 1;  // A multiple of every group's block.
+  CacheEventLog events_;
   std::deque<BlockPool> pools_;
-  Sha256 sha256_;
+  BlockHasher hasher_;
 };
 
 }  // namespace baton

@@ -26,6 +26,12 @@ uint64_t KvLayout::TotalBytes() const {
   return BlockOffset(static_cast<int>(groups.size()) - 1, groups.back().num_blocks);
 }
 
+int KvLayout::RepresentativeGroup() const {
+  auto found = std::ranges::find(groups, CacheGroup::Kind::kFull, &CacheGroup::kind);
+  if (found == groups.end()) found = std::ranges::find(groups, CacheGroup::Kind::kWindow, &CacheGroup::kind);
+  return found == groups.end() ? 0 : static_cast<int>(found - groups.begin());
+}
+
 KvLayout KvLayout::SizedForTokens(int tokens, int max_sequences) const {
   KvLayout sized = *this;
   for (CacheGroup& group : sized.groups) {

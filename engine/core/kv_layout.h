@@ -33,6 +33,9 @@ struct KvLayout {
 
   uint64_t BlockOffset(int group, int block) const;
   uint64_t TotalBytes() const;
+  // The group whose blocks stand for the whole cache in its events: the first full one, or else the first
+  // paged.
+  int RepresentativeGroup() const;
 
   // This layout with as many blocks as one sequence of `tokens` needs, and state for `max_sequences`.
   KvLayout SizedForTokens(int tokens, int max_sequences) const;

@@ -94,7 +94,8 @@ struct ChoiceOutput {
 
 // How the prompt was served. Sent once, with the request's first token.
 struct PromptReport {
-  int cached_tokens = 0;  // Tokens that no worker computed for this request.
+  int cached_tokens = 0;    // Tokens that no worker computed for this request.
+  int restored_tokens = 0;  // Those of them that came back from host memory.
   double queue_seconds = 0;
   bool remote = false;  // Whether a prefill worker computed it.
   // If asked for: entry i is of prompt token i + 1, since nothing predicts the first.
@@ -114,6 +115,7 @@ struct RequestOutput {
   std::optional<PromptReport> prompt;
   std::optional<TransferReport> transfer;
   std::vector<ChoiceOutput> choices;
+  int preemptions = 0;  // Of its sequences, since its last output.
   bool finished = false;
   absl::Status error;  // Not ok only with `finished`.
 };

@@ -187,7 +187,7 @@ void Scheduler::CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>&
 
 // Reports a choice's token number `generated`, and returns whether it is the last.
 bool Scheduler::Emit(Job& job, int choice, int generated, SampledToken token) {
-  RequestOutput& output = OutputOf(job.id);
+  RequestOutput& output = OutputOf(job);
   if (!std::exchange(job.reported, true)) output.prompt = std::move(job.report);
 
   auto entry = std::ranges::find(output.choices, choice, &ChoiceOutput::index);
@@ -201,14 +201,16 @@ bool Scheduler::Emit(Job& job, int choice, int generated, SampledToken token) {
 
 void Scheduler::FinishChoice(Job& job) {
   if (--job.unfinished_choices > 0) return;
-  OutputOf(job.id).finished = true;
+  OutputOf(job).finished = true;
   jobs_.erase(job.id);
 }
 
-RequestOutput& Scheduler::OutputOf(RequestId id) {
-  const auto [entry, is_new] = output_index_.try_emplace(id, news_.outputs.size());
-  if (is_new) news_.outputs.push_back({.id = id});
-  return news_.outputs[entry->second];
+RequestOutput& Scheduler::OutputOf(Job& job) {
+  const auto [entry, is_new] = output_index_.try_emplace(job.id, news_.outputs.size());
+  if (is_new) news_.outputs.push_back({.id = job.id});
+  RequestOutput& output = news_.outputs[entry->second];
+  output.preemptions += std::exchange(job.unreported_preemptions, 0);
+  return output;
 }
 
 void Scheduler::OnRemoteTokens(HandoffId id, std::span<const Choice> choices, handoff::Done done) {
@@ -235,7 +237,7 @@ void Scheduler::OnRemoteKv(HandoffId id, TransferReport transfer) {
   Advance(*sequence, sequence->scheduled);
   // If the first tokens ended every choice, the prompt is still worth having in the cache.
   if (sequence->branches.empty()) return End(sequence);
-  OutputOf(sequence->job->id).transfer = std::move(transfer);
+  OutputOf(*sequence->job).transfer = std::move(transfer);
   Split(sequence);
 }
 

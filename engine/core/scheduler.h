@@ -74,7 +74,9 @@ class Scheduler {
   void OnRemoteFailure(HandoffId id);
 
   News TakeNews();
+  CacheEvents TakeCacheEvents() { return cache_.TakeEvents(); }
   WorkerStats Stats() const;
+  const KvCache& cache() const { return cache_; }
 
  private:
   using Queue = std::map<Rank, SequencePtr>;
@@ -90,7 +92,7 @@ class Scheduler {
   void CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>& samples);
   bool Emit(Job& job, int choice, int generated, SampledToken token);
   void FinishChoice(Job& job);
-  RequestOutput& OutputOf(RequestId id);
+  RequestOutput& OutputOf(Job& job);
   SequencePtr TakeRemote(HandoffId id);
 
   // scheduler_admission.cc: who gets blocks and rows.

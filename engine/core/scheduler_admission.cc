@@ -59,6 +59,7 @@ bool Scheduler::GrowRunning() {
     if (victim == sequence) ++entry;
     Requeue(victim);
     ++counters_.preemptions;
+    ++victim->job->unreported_preemptions;
   }
   return true;
 }

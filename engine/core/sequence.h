@@ -45,6 +45,7 @@ struct Job {
   bool admitted = false;        // So report.queue_seconds is known.
   bool prompt_started = false;  // On this worker, so report.cached_tokens is known.
   bool reported = false;
+  int unreported_preemptions = 0;
   std::vector<SampledToken> first_tokens;  // With route.for_peer.
 
   int prompt_length() const { return static_cast<int>(request.prompt.size()); }

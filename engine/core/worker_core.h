@@ -44,6 +44,7 @@ class WorkerCore {
   double tick_seconds() const { return tick_seconds_; }
   bool HasPeer(PeerId peer) const { return peers_.contains(peer); }
   WorkerStats Stats() const { return scheduler_.Stats(); }
+  const KvCache& cache() const { return scheduler_.cache(); }
 
  private:
   void Tick(Instant now);

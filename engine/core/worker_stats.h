@@ -14,12 +14,16 @@ struct WorkerStats {
   int free_blocks = 0;
   int cached_blocks = 0;
   int blocks_in_use = 0;
+  int host_blocks = 0;  // The host-memory tier's size.
+  int cached_host_blocks = 0;
 
   int64_t steps = 0;
   int64_t computed_prompt_tokens = 0;
   int64_t computed_generated_tokens = 0;
   int64_t preemptions = 0;
   int64_t failed_handoffs = 0;
+  int64_t offloaded_blocks = 0;
+  int64_t restored_blocks = 0;
 
   bool operator==(const WorkerStats&) const = default;
 };

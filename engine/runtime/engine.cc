@@ -168,6 +168,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
       transport_->Disconnect(peer);
       listener_.OnPeerFailed(peer, status);
     }
+    if (!effects.cache_events.empty()) listener_.OnCacheEvents(effects.cache_events);
     if (!effects.outputs.empty()) listener_.OnOutputs(std::move(effects.outputs));
     // Last, since launching a prompt takes a while, and the device is usually still busy with the step
     // before.
