@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "engine/core/host_copies.h"
 #include "engine/core/kv_layout.h"
 #include "engine/core/step.h"
 
@@ -180,6 +181,9 @@ class Backend {
   virtual absl::StatusOr<RopeTable> LoadRopeTable(std::span<const float> cos_sin, int rotary_dim) = 0;
   virtual absl::StatusOr<Activation> NewActivation(int width) = 0;
 
+  // The host tier's memory, if there is to be one. On a GPU it is pinned.
+  virtual absl::Status AllocateHostPool(uint64_t bytes) = 0;
+
   // Allocates the pool, checks that the kernels can run `forward`, and warms up. Afterwards the back end
   // allocates no device memory and loads no kernel.
   virtual absl::Status Start(const KvLayout& layout, ForwardPass forward) = 0;
@@ -193,6 +197,10 @@ class Backend {
   // Blocks until the oldest launched step has finished, its KV written. Called once after each Launch,
   // perhaps on another thread and during the next Launch. After an error the back end is unusable.
   virtual absl::StatusOr<StepResult> Wait() = 0;
+
+  // Runs one batch of copies between the two pools, and blocks until it has finished. It neither waits for
+  // steps nor holds them up, so it is called on a thread of its own, and during Launch and Wait.
+  virtual absl::Status CopyHostBlocks(const HostCopies& copies) = 0;
 
   // The last step's raw logits, [logit row][vocab_size], to compare with a reference. No step is in flight.
   virtual absl::StatusOr<std::vector<float>> ReadLogits() = 0;

@@ -1,5 +1,7 @@
 #include "engine/core/block_pool.h"
 
+#include <algorithm>
+
 #include "absl/log/check.h"
 
 namespace baton {
@@ -56,6 +58,22 @@ BlockLease BlockPool::Find(const BlockHash& hash) {
   return {this, found->second};
 }
 
+std::vector<BlockPool::Victim> BlockPool::NextVictims(int allocations) {
+  std::vector<Victim> victims;
+  for (; named_blocks_ < std::min(allocations - free_blocks(), cached_blocks_); ++named_blocks_) {
+    newest_named_ = blocks_[newest_named_].newer;
+    blocks_[newest_named_].named = true;
+    victims.push_back({newest_named_, blocks_[newest_named_].hash});
+  }
+  return victims;
+}
+
+void BlockPool::Demote(int32_t block) {
+  CHECK(blocks_[block].published && blocks_[block].leases == 0 && named_blocks_ == 0);
+  Unlink(block);
+  LinkAfter(sentinel(), block);
+}
+
 void BlockPool::Release(int32_t block) {
   Block& released = blocks_[block];
   if (--released.leases > 0) return;
@@ -63,12 +81,19 @@ void BlockPool::Release(int32_t block) {
     free_.push(block);
     return;
   }
-  released.older = std::exchange(blocks_.back().older, block);
-  released.newer = std::exchange(blocks_[released.older].newer, block);
+  LinkAfter(blocks_.back().older, block);
+}
+
+void BlockPool::LinkAfter(int32_t older, int32_t block) {
+  blocks_[block].older = older;
+  blocks_[block].newer = std::exchange(blocks_[older].newer, block);
+  blocks_[blocks_[block].newer].older = block;
   ++cached_blocks_;
 }
 
 void BlockPool::Unlink(int32_t block) {
+  if (std::exchange(blocks_[block].named, false)) --named_blocks_;
+  if (newest_named_ == block) newest_named_ = blocks_[block].older;
   blocks_[blocks_[block].older].newer = blocks_[block].newer;
   blocks_[blocks_[block].newer].older = blocks_[block].older;
   --cached_blocks_;

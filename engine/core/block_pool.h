@@ -60,6 +60,11 @@ class BlockList : public std::vector<BlockLease> {
 // A block is in use (leased), cached (not leased, but findable until it is evicted) or free.
 class BlockPool {
  public:
+  struct Victim {
+    int32_t block = 0;
+    BlockHash hash{};
+  };
+
   // `log`, if there is one, is told of each block that becomes or ceases to be findable.
   explicit BlockPool(int num_blocks, CacheEventLog* log = nullptr);
   BlockPool(const BlockPool&) = delete;
@@ -82,12 +87,19 @@ class BlockPool {
   // Empty if no block has the hash.
   BlockLease Find(const BlockHash& hash);
 
+  // The cached blocks that the next `allocations` would evict, oldest first. Each is named only once for as
+  // long as it stays idle.
+  std::vector<Victim> NextVictims(int allocations);
+  // Makes a cached block the next to be evicted. Not for a pool that names its victims.
+  void Demote(int32_t block);
+
  private:
   friend class BlockLease;
 
   struct Block {
     int32_t leases = 0;
     bool published = false;
+    bool named = false;  // As a victim. Such blocks are the oldest in the ring.
     // Neighbours in the ring of cached blocks, which runs from the sentinel through oldest to newest.
     int32_t older = 0;
     int32_t newer = 0;
@@ -96,6 +108,7 @@ class BlockPool {
 
   int32_t sentinel() const { return static_cast<int32_t>(blocks_.size()) - 1; }
   void Release(int32_t block);
+  void LinkAfter(int32_t older, int32_t block);
   void Unlink(int32_t block);
 
   CacheEventLog* log_;
@@ -103,6 +116,8 @@ class BlockPool {
   std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> free_;
   absl::flat_hash_map<BlockHash, int32_t> by_hash_;
   int cached_blocks_ = 0;
+  int named_blocks_ = 0;
+  int32_t newest_named_ = sentinel();
 };
 
 }  // namespace baton

@@ -9,6 +9,7 @@
 #include "base/ids.h"
 #include "engine/core/cache_events.h"
 #include "engine/core/handoff_messages.h"
+#include "engine/core/host_copies.h"
 #include "engine/core/request.h"
 #include "engine/core/step.h"
 #include "engine/core/worker_stats.h"
@@ -22,9 +23,10 @@ struct Effects {
     std::vector<ByteRange> ranges;
   };
 
-  std::vector<StepPlan> steps;   // To launch, in order.
-  std::vector<Transfer> pulls;   // For Transport::Pull.
-  std::vector<Transfer> serves;  // For Transport::Serve.
+  std::vector<HostCopies> host_copies;  // To run, in order.
+  std::vector<StepPlan> steps;          // To launch, in order.
+  std::vector<Transfer> pulls;          // For Transport::Pull.
+  std::vector<Transfer> serves;         // For Transport::Serve.
   std::vector<std::pair<PeerId, HandoffMessage>> messages;
   std::vector<std::pair<PeerId, absl::Status>> failed_peers;  // To disconnect. They are already removed.
   std::vector<HandoffRecord> records;

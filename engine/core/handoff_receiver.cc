@@ -28,6 +28,7 @@ void HandoffReceiver::Start(RemotePrompt prompt, Instant now) {
   handoff.choices = prompt.request.choices;
   handoff.prompt_logprobs = prompt.request.sampling.prompt_logprobs ? prompt.request.prompt.size() - 1 : 0;
   handoff.started = now;
+  handoff.ready_after = prompt.ready_after;
   for (PlacedBlock& block : prompt.destinations) {
     handoff.unannounced.try_emplace({block.group, block.index}, std::move(block.lease));
   }
@@ -60,23 +61,35 @@ void HandoffReceiver::Deliver(PeerId peer, HandoffMessage message, Instant now) 
 }
 
 void HandoffReceiver::OnBlocks(HandoffId id, Handoff& handoff, const handoff::Blocks& message, Instant now) {
-  Pull pull = {.peer = handoff.peer, .handoff = id};
-  std::vector<ByteRange> ranges;
-  if (handoff.bytes == 0) handoff.first_pull = now;
   for (const handoff::SourceBlock& source : message.blocks) {
     auto destination = handoff.unannounced.extract({source.group, source.index});
     if (!destination) continue;  // It is in this worker's own cache.
-    ranges.push_back({source.offset, layout_.BlockOffset(source.group, destination.mapped().block()),
-                      layout_.groups[source.group].bytes_per_block});
-    handoff.bytes += ranges.back().bytes;
-    pull.destinations.push_back(std::move(destination.mapped()));
+    handoff.unread.push_back({source.offset, layout_.BlockOffset(source.group, destination.mapped().block()),
+                              layout_.groups[source.group].bytes_per_block});
+    handoff.unread_destinations.push_back(std::move(destination.mapped()));
   }
-  if (ranges.empty()) return;
+  PullIfReady(id, handoff, now);
+}
+
+void HandoffReceiver::OnHostCopiesDone(CopyBatch batch, Instant now) {
+  finished_batches_ = batch;
+  for (auto& [id, handoff] : handoffs_) {
+    if (handoff.ready_after != batch) continue;
+    PullIfReady(id, handoff, now);
+    ReleaseIfComplete(id, handoff, now);
+  }
+}
+
+void HandoffReceiver::PullIfReady(HandoffId id, Handoff& handoff, Instant now) {
+  if (handoff.bytes == 0) handoff.first_pull = now;
+  if (handoff.unread.empty() || handoff.ready_after > finished_batches_) return;
+  std::vector<ByteRange> ranges = std::exchange(handoff.unread, {});
+  for (const ByteRange& range : ranges) handoff.bytes += range.bytes;
 
   const PullId pull_id{++pulls_started_};
   ++handoff.pulls_in_flight;
   ++peers_.at(handoff.peer).owed;
-  pulls_.try_emplace(pull_id, std::move(pull));
+  pulls_.try_emplace(pull_id, Pull{handoff.peer, id, std::exchange(handoff.unread_destinations, {})});
   effects_.messages.push_back({handoff.peer, {id, handoff::Pull{pull_id, ranges}}});
   effects_.pulls.push_back({handoff.peer, pull_id, std::move(ranges)});
 }
@@ -116,7 +129,7 @@ void HandoffReceiver::OnPulled(PullId id, const absl::StatusOr<std::string>& pat
 }
 
 void HandoffReceiver::ReleaseIfComplete(HandoffId id, Handoff& handoff, Instant now) {
-  if (!handoff.done || handoff.pulls_in_flight > 0) return;
+  if (!handoff.done || handoff.pulls_in_flight > 0 || handoff.ready_after > finished_batches_) return;
   handoff.release_sent = now;
   effects_.messages.push_back({handoff.peer, {id, handoff::Release{handoff.bytes, handoff.path}}});
 }

@@ -38,6 +38,8 @@ class HandoffReceiver {
   void Abandon(HandoffId id);
   void Deliver(PeerId peer, HandoffMessage message, Instant now);
   void OnPulled(PullId id, const absl::StatusOr<std::string>& path, Instant now);
+  // Starts the reads that have waited for this batch.
+  void OnHostCopiesDone(CopyBatch batch, Instant now);
   // Sends heartbeats and enforces the deadlines.
   void Tick(Instant now);
   // Does not count this worker's own `pause`, which has just ended, against any peer.
@@ -56,6 +58,10 @@ class HandoffReceiver {
     std::vector<Choice> choices;
     size_t prompt_logprobs = 0;
     std::map<std::pair<int, int>, BlockLease> unannounced;  // By group and index.
+    // Announced blocks wait here while host copies still touch the prompt's blocks.
+    CopyBatch ready_after = 0;
+    std::vector<ByteRange> unread;
+    BlockList unread_destinations;
     int pulls_in_flight = 0;
     uint64_t bytes = 0;
     std::string path;
@@ -74,6 +80,7 @@ class HandoffReceiver {
   };
 
   void OnBlocks(HandoffId id, Handoff& handoff, const handoff::Blocks& message, Instant now);
+  void PullIfReady(HandoffId id, Handoff& handoff, Instant now);
   void OnDone(HandoffId id, Handoff& handoff, handoff::Done message, Instant now);
   void OnReleased(HandoffId id, const Handoff& handoff, bool held, Instant now);
   void ReleaseIfComplete(HandoffId id, Handoff& handoff, Instant now);
@@ -90,6 +97,7 @@ class HandoffReceiver {
   std::map<HandoffId, Handoff> handoffs_;
   std::map<PullId, Pull> pulls_;
   uint64_t pulls_started_ = 0;
+  CopyBatch finished_batches_ = 0;
 };
 
 }  // namespace baton

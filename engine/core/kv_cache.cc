@@ -15,6 +15,10 @@ int FullBlocksAt(const CacheGroup& group, int position) {
   return group.kind == Kind::kState ? 0 : position / group.tokens_per_block;
 }
 
+int EmptyEntries(const BlockList& table, int first) {
+  return static_cast<int>(std::ranges::count(std::span(table).subspan(first), kNoBlock, &BlockLease::block));
+}
+
 int HashInterval(const KvLayout& layout) {
   int interval = 0;
   for (const CacheGroup& group : layout.groups) interval = std::gcd(interval, group.tokens_per_block);
@@ -33,6 +37,9 @@ KvCache::KvCache(KvLayout layout, Options options)
     pools_.emplace_back(group.num_blocks, reports ? &events_ : nullptr);
     resume_interval_ = std::lcm(resume_interval_, group.tokens_per_block);
   }
+  if (options.host_tokens > 0) {
+    host_ = std::make_unique<HostTier>(layout_, options.host_tokens, &pools_, &events_);
+  }
 }
 
 void KvCache::Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt,
@@ -46,16 +53,21 @@ const BlockHash& KvCache::HashOfBlock(const HashChain& chain, int group, int ind
   return chain[(index + 1) * (layout_.groups[group].tokens_per_block / hash_interval_) - 1];
 }
 
-bool KvCache::CanResumeAt(const HashChain& chain, int group, int position) const {
+bool KvCache::Contains(int group, const BlockHash& hash, Tiers tiers) const {
+  return pools_[group].Contains(hash) ||
+         (tiers == Tiers::kPoolAndHost && host_ != nullptr && host_->Contains(group, hash));
+}
+
+bool KvCache::CanResumeAt(const HashChain& chain, int group, int position, Tiers tiers) const {
   const CacheGroup& shape = layout_.groups[group];
   // Backwards, since the newest block is the likeliest to be missing.
   for (int index = FullBlocksAt(shape, position) - 1; index >= shape.FirstBlockNeededAt(position); --index) {
-    if (!pools_[group].Contains(HashOfBlock(chain, group, index))) return false;
+    if (!Contains(group, HashOfBlock(chain, group, index), tiers)) return false;
   }
   return true;
 }
 
-int KvCache::CachedTokens(const HashChain& chain, int limit) const {
+int KvCache::CachedTokens(const HashChain& chain, int limit, Tiers tiers) const {
   limit = std::min(limit, HashedTokens(chain));
   // A full group can resume anywhere before its first missing block; the others must be tried at each length.
   std::vector<int> others;
@@ -66,13 +78,13 @@ int KvCache::CachedTokens(const HashChain& chain, int limit) const {
       continue;
     }
     int found = 0;
-    while (found < FullBlocksAt(shape, limit) && pools_[group].Contains(HashOfBlock(chain, group, found))) {
+    while (found < FullBlocksAt(shape, limit) && Contains(group, HashOfBlock(chain, group, found), tiers)) {
       ++found;
     }
     limit = found * shape.tokens_per_block;
   }
   int length = limit - limit % resume_interval_;
-  while (!std::ranges::all_of(others, [&](int group) { return CanResumeAt(chain, group, length); })) {
+  while (!std::ranges::all_of(others, [&](int group) { return CanResumeAt(chain, group, length, tiers); })) {
     length -= resume_interval_;
   }
   return length;
@@ -98,20 +110,46 @@ std::optional<SequenceBlocks> KvCache::Reserve(const HashChain& chain, const Res
     for (int index = first; index < FullBlocksAt(shape, reusable); ++index) {
       table[index] = pools_[group].Find(HashOfBlock(chain, group, index));
     }
-    const auto missing = std::ranges::count(std::span(table).subspan(first), kNoBlock, &BlockLease::block);
-    if (missing + reservation.forks > pools_[group].available_blocks()) return std::nullopt;
+    if (EmptyEntries(table, first) + reservation.forks > pools_[group].available_blocks())
+      return std::nullopt;
   }
   for (int group = 0; group < num_groups(); ++group) {
+    if (host_ != nullptr) Restore(chain, reservation, group, blocks.tables[group]);
     const int first = layout_.groups[group].FirstBlockNeededAt(reservation.first_position);
     for (BlockLease& lease : std::span(blocks.tables[group]).subspan(first)) {
       if (!lease) lease = pools_[group].Allocate();
+      AwaitCopies(group, lease, blocks);
     }
   }
   blocks.spares.resize(reservation.forks);
   for (BlockList& spare : blocks.spares) {
-    for (BlockPool& pool : pools_) spare.push_back(pool.Allocate());
+    for (int group = 0; group < num_groups(); ++group) spare.push_back(Allocate(group, blocks));
   }
   return blocks;
+}
+
+void KvCache::Restore(const HashChain& chain, const Reservation& reservation, int group, BlockList& table) {
+  const CacheGroup& shape = layout_.groups[group];
+  const int first = shape.FirstBlockNeededAt(reservation.first_position);
+  const int end = FullBlocksAt(shape, std::min(reservation.reusable_tokens, HashedTokens(chain)));
+  std::vector<HostTier::Gap> gaps;
+  for (int index = first; index < end; ++index) {
+    const BlockHash& hash = HashOfBlock(chain, group, index);
+    if (!table[index] && host_->Contains(group, hash)) gaps.push_back({&hash, &table[index]});
+  }
+  host_->Restore(group, gaps, EmptyEntries(table, first) + reservation.forks);
+}
+
+void KvCache::AwaitCopies(int group, const BlockLease& lease, SequenceBlocks& blocks) const {
+  if (host_ == nullptr) return;
+  blocks.ready_after = std::max(blocks.ready_after, host_->LastBatch(group, lease.block()));
+}
+
+BlockLease KvCache::Allocate(int group, SequenceBlocks& blocks) {
+  if (host_ != nullptr) host_->MakeRoom(group, 1);
+  BlockLease lease = pools_[group].Allocate();
+  AwaitCopies(group, lease, blocks);
+  return lease;
 }
 
 bool KvCache::Grow(SequenceBlocks& blocks, int positions) {
@@ -122,7 +160,7 @@ bool KvCache::Grow(SequenceBlocks& blocks, int positions) {
     if (missing(group) > pools_[group].available_blocks()) return false;
   }
   for (int group = 0; group < num_groups(); ++group) {
-    while (missing(group) > 0) blocks.tables[group].push_back(pools_[group].Allocate());
+    while (missing(group) > 0) blocks.tables[group].push_back(Allocate(group, blocks));
   }
   return true;
 }

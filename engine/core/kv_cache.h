@@ -1,7 +1,9 @@
 // Block tables and the prefix cache, over all cache groups at once.
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -10,6 +12,7 @@
 #include "base/ids.h"
 #include "engine/core/block_hash.h"
 #include "engine/core/block_pool.h"
+#include "engine/core/host_tier.h"
 #include "engine/core/kv_layout.h"
 
 namespace baton {
@@ -34,6 +37,8 @@ struct SequenceBlocks {
   // Left by a fork. They must run before this sequence or its parent computes anything more.
   std::vector<PendingCopy> copies;
   int published_tokens = 0;
+  // Until this batch has finished, no step, transport or peer may touch the blocks.
+  CopyBatch ready_after = 0;
 };
 
 class KvCache {
@@ -42,7 +47,10 @@ class KvCache {
     bool prefix_caching = true;
     // Set when a position's bits depend on whether it was prompt or generated.
     bool hash_prompt_length = false;
+    int host_tokens = 0;  // The size of the host tier; 0 for none.
   };
+
+  enum class Tiers : uint8_t { kPool, kPoolAndHost };
 
   struct Reservation {
     // The first position that this worker will compute. KV before it is cached, or else comes from a peer.
@@ -56,20 +64,27 @@ class KvCache {
 
   const KvLayout& layout() const { return layout_; }
   const std::deque<BlockPool>& pools() const { return pools_; }
+  // Null if there is none.
+  HostTier* host_tier() { return host_.get(); }
+  const HostTier* host_tier() const { return host_.get(); }
   // Of the layout's RepresentativeGroup.
   CacheEvents TakeEvents() { return events_.Take(); }
 
   // Extends `chain` to cover `tokens`.
   void Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt, HashChain& chain);
   // The longest length, up to `limit`, at which every group can resume from cached blocks.
-  int CachedTokens(const HashChain& chain, int limit) const;
+  int CachedTokens(const HashChain& chain, int limit, Tiers tiers = Tiers::kPoolAndHost) const;
+  bool Contains(int group, const BlockHash& hash, Tiers tiers = Tiers::kPoolAndHost) const;
 
   // How many forks an empty pool could hold beside a sequence of `positions`.
   int MaxForks(int positions) const;
-  // All of the blocks, or none.
+  // All of the blocks, or none. Like Grow, it may start host copies, which they must wait for.
   std::optional<SequenceBlocks> Reserve(const HashChain& chain, const Reservation& reservation);
   // Makes the tables cover `positions`; all or nothing.
   bool Grow(SequenceBlocks& blocks, int positions);
+  bool IsReady(const SequenceBlocks& blocks) const {
+    return host_ == nullptr || blocks.ready_after <= host_->finished_batches();
+  }
   // To be called once the first `computed` positions are final: publishes full blocks, and gives up those
   // that have left a window.
   void Advance(SequenceBlocks& blocks, const HashChain& chain, int computed);
@@ -83,7 +98,11 @@ class KvCache {
  private:
   const BlockHash& HashOfBlock(const HashChain& chain, int group, int index) const;
   int HashedTokens(const HashChain& chain) const { return static_cast<int>(chain.size()) * hash_interval_; }
-  bool CanResumeAt(const HashChain& chain, int group, int position) const;
+  bool CanResumeAt(const HashChain& chain, int group, int position, Tiers tiers) const;
+  // Fills what it can of the table from the host tier, and saves what the reservation will evict.
+  void Restore(const HashChain& chain, const Reservation& reservation, int group, BlockList& table);
+  void AwaitCopies(int group, const BlockLease& lease, SequenceBlocks& blocks) const;
+  BlockLease Allocate(int group, SequenceBlocks& blocks);
   int num_groups() const { return static_cast<int>(layout_.groups.size()); }
 
   KvLayout layout_;
@@ -92,6 +111,7 @@ class KvCache {
   int resume_interval_ = 1;  // A multiple of every group's block.
   CacheEventLog events_;
   std::deque<BlockPool> pools_;
+  std::unique_ptr<HostTier> host_;
   BlockHasher hasher_;
 };
 

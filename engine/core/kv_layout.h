@@ -39,6 +39,8 @@ struct KvLayout {
 
   // This layout with as many blocks as one sequence of `tokens` needs, and state for `max_sequences`.
   KvLayout SizedForTokens(int tokens, int max_sequences) const;
+  // The host tier's layout for `tokens`. State is never cached, so it has none.
+  KvLayout ForHostTier(int tokens) const { return SizedForTokens(tokens, 0); }
   // The most tokens for which SizedForTokens fits in `bytes`; 0 if none does.
   int TokensThatFit(uint64_t bytes, int max_sequences) const;
 };

@@ -155,6 +155,25 @@ void Scheduler::Commit(StepResult result) {
   ++counters_.steps;
 }
 
+std::vector<HostCopies> Scheduler::TakeHostCopies() {
+  HostTier* const host = cache_.host_tier();
+  if (host == nullptr) return {};
+  host->OffloadAhead(options_.limits.max_rows, static_cast<int>(running_.size()));
+  return host->TakeBatches();
+}
+
+CopyBatch Scheduler::OnHostCopiesDone() {
+  HostTier& host = *cache_.host_tier();
+  host.OnBatchDone();
+  for (const auto& [rank, sequence] : running_) {
+    // It has computed nothing yet, so what is scheduled is what was cached, and short of the prompt's end.
+    if (sequence->job->route.for_peer && sequence->blocks->ready_after == host.finished_batches()) {
+      Announce(sequence, sequence->scheduled);
+    }
+  }
+  return host.finished_batches();
+}
+
 // Takes the run's samples off the front of `samples`.
 void Scheduler::CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>& samples) {
   const auto next_sample = [&] {
@@ -280,6 +299,7 @@ WorkerStats Scheduler::Stats() const {
     stats.cached_blocks += pool.cached_blocks();
     stats.blocks_in_use += pool.blocks_in_use();
   }
+  if (const HostTier* host = cache_.host_tier()) host->AddStats(stats);
   return stats;
 }
 

@@ -27,6 +27,7 @@ struct RemotePrompt {
   PeerId peer{};
   Request request;
   std::vector<PlacedBlock> destinations;
+  CopyBatch ready_after = 0;  // Nothing may be written to them before.
 };
 
 // Progress on a prompt that is computed for a peer. With `done`, the scheduler has finished with the request.
@@ -67,6 +68,11 @@ class Scheduler {
   // The result of the oldest step in flight.
   void Commit(StepResult result);
 
+  // The host tier's copies since the last call. Call it after Schedule.
+  std::vector<HostCopies> TakeHostCopies();
+  // The oldest unfinished batch has finished. Returns its number.
+  CopyBatch OnHostCopiesDone();
+
   // A remote prompt's first tokens, for the choices that its request named; then either its KV or a failure,
   // after which it is computed here. Each is ignored once the hand-off has been abandoned.
   void OnRemoteTokens(HandoffId id, std::span<const Choice> choices, handoff::Done done);
@@ -97,11 +103,13 @@ class Scheduler {
 
   // scheduler_admission.cc: who gets blocks and rows.
   bool GrowRunning();
+  void Offer(const SequencePtr& sequence, StepBuilder& step) const;
   void AdmitBefore(std::optional<Rank> rank, StepBuilder& step, Instant now);
   bool Admit(const SequencePtr& sequence, bool step_has_room, Instant now);
   void SendAway(const SequencePtr& sequence);
   int FreeSeats() const;
   bool RemotePromptsHaveRoom() const;
+  bool HostCopiesAreBehind() const;
 
   Options options_;
   KvCache cache_;  // Before everything that holds a lease.

@@ -17,14 +17,14 @@ std::optional<StepPlan> Scheduler::Schedule(Instant now) {
   std::vector<SequencePtr> behind;
   for (const auto& [rank, sequence] : running_) {
     if (sequence->is_decoding()) {
-      step.Take(sequence);
+      Offer(sequence, step);
     } else if (sequence->unscheduled() > 0) {
       behind.push_back(sequence);
     }
   }
   for (const SequencePtr& sequence : behind) {
     AdmitBefore(sequence->rank, step, now);
-    step.Take(sequence);
+    Offer(sequence, step);
   }
   AdmitBefore(std::nullopt, step, now);
   if (step.runs().empty()) return std::nullopt;
@@ -64,12 +64,21 @@ bool Scheduler::GrowRunning() {
   return true;
 }
 
+// No step waits for a host copy: the sequence that needs one sits the step out.
+void Scheduler::Offer(const SequencePtr& sequence, StepBuilder& step) const {
+  if (cache_.IsReady(*sequence->blocks)) {
+    step.Take(sequence);
+  } else {
+    step.SetAside(*sequence);
+  }
+}
+
 // Admits in order of rank and stops at the first that does not fit, so a long prompt is never starved.
 void Scheduler::AdmitBefore(std::optional<Rank> rank, StepBuilder& step, Instant now) {
   while (!waiting_.empty() && (!rank || waiting_.begin()->first < *rank)) {
     const SequencePtr sequence = waiting_.begin()->second;
     if (!Admit(sequence, step.has_room(), now)) return;
-    step.Take(sequence);
+    Offer(sequence, step);
   }
 }
 
@@ -81,7 +90,7 @@ bool Scheduler::Admit(const SequencePtr& sequence, bool step_has_room, Instant n
   const int positions = std::min(sequence->known_tokens() + 1, job.max_positions());
   const int siblings = positions > job.prompt_length() ? static_cast<int>(sequence->branches.size()) - 1 : 0;
   const int forks = std::min({siblings, options_.limits.max_spans - 1, cache_.MaxForks(positions)});
-  if (FreeSeats() < 1 + forks) return false;
+  if (FreeSeats() < 1 + forks || HostCopiesAreBehind()) return false;
 
   // Positions whose logits are needed must be computed, even if their KV is cached.
   const int first_needed = job.wants_prompt_logprobs() && !job.route.prefill_peer
@@ -92,6 +101,9 @@ bool Scheduler::Admit(const SequencePtr& sequence, bool step_has_room, Instant n
   const bool remote = job.route.prefill_peer && cached < job.prompt_length();
   if (remote ? !RemotePromptsHaveRoom() : !step_has_room) return false;
 
+  const int cached_in_pool = cache_.host_tier() == nullptr || remote
+                                 ? cached
+                                 : cache_.CachedTokens(sequence->hashes, cached, KvCache::Tiers::kPool);
   const int first_position = remote ? job.prompt_length() : cached;
   sequence->blocks = cache_.Reserve(
       sequence->hashes, {first_position, std::min(first_position, first_needed), positions, forks});
@@ -104,8 +116,11 @@ bool Scheduler::Admit(const SequencePtr& sequence, bool step_has_room, Instant n
     SendAway(sequence);
     return true;
   }
-  if (!std::exchange(job.prompt_started, true)) job.report.cached_tokens = cached;
-  if (job.route.for_peer) Announce(sequence, cached);
+  if (!std::exchange(job.prompt_started, true)) {
+    job.report.cached_tokens = cached;
+    job.report.restored_tokens = cached - cached_in_pool;
+  }
+  if (job.route.for_peer && cache_.IsReady(*sequence->blocks)) Announce(sequence, cached);
   return true;
 }
 
@@ -124,13 +139,21 @@ void Scheduler::SendAway(const SequencePtr& sequence) {
   const int end = job.prompt_length();
   std::vector<PlacedBlock> lacking = cache_.BlocksBetween(*sequence->blocks, 0, end, end);
   std::erase_if(lacking, [](const PlacedBlock& block) { return block.lease.is_published(); });
-  news_.remote_prompts.push_back({id, *job.route.prefill_peer, std::move(request), std::move(lacking)});
+  news_.remote_prompts.push_back(
+      {id, *job.route.prefill_peer, std::move(request), std::move(lacking), sequence->blocks->ready_after});
 }
 
 int Scheduler::FreeSeats() const {
   size_t taken = 0;
   for (const auto& [rank, sequence] : running_) taken += 1 + sequence->blocks->spares.size();
   return options_.limits.max_spans - static_cast<int>(taken);
+}
+
+// A cancelled request leaves its copies behind, so without this their queue would have no bound.
+bool Scheduler::HostCopiesAreBehind() const {
+  constexpr CopyBatch kMaxUnfinishedBatches = 64;
+  const HostTier* const host = cache_.host_tier();
+  return host != nullptr && host->started_batches() - host->finished_batches() >= kMaxUnfinishedBatches;
 }
 
 // Blocks that wait on a peer cannot be preempted, so they are kept to about half of the pool.

@@ -116,6 +116,10 @@ void StepBuilder::Take(const SequencePtr& sequence) {
   step_.runs.push_back(std::move(run));
 }
 
+void StepBuilder::SetAside(const Sequence& sequence) {
+  room_.max_rows -= std::min(sequence.unscheduled(), room_.max_rows);
+}
+
 void StepBuilder::TakeCopies(SequenceBlocks& blocks) {
   std::ranges::move(blocks.copies, std::back_inserter(step_.copies));
   blocks.copies.clear();

@@ -39,6 +39,8 @@ class StepBuilder {
 
   // Adds as many of the sequence's unscheduled positions as fit, and counts them as scheduled.
   void Take(const SequencePtr& sequence);
+  // Leaves room for them unused, for a sequence that cannot run yet but must not lose its turn.
+  void SetAside(const Sequence& sequence);
   void TakeCopies(SequenceBlocks& blocks);
 
   std::pair<StepPlan, LaunchedStep> Build() &&;

@@ -86,6 +86,7 @@ Effects WorkerCore::Advance(Instant now) {
     again = Forward(scheduler_.TakeNews(), now) || step;
     if (step) effects_.steps.push_back(std::move(*step));
   }
+  effects_.host_copies = scheduler_.TakeHostCopies();
   effects_.cache_events = scheduler_.TakeCacheEvents();
   return std::exchange(effects_, {});
 }

@@ -36,6 +36,8 @@ class WorkerCore {
   void OnPulled(PullId pull, const absl::StatusOr<std::string>& path, Instant now);
   void OnServed(PeerId peer, PullId pull) { sender_.OnServed(peer, pull); }
   void OnStepDone(StepResult result) { scheduler_.Commit(std::move(result)); }
+  // The oldest unfinished batch of Effects::host_copies has finished.
+  void OnHostCopiesDone(Instant now) { receiver_.OnHostCopiesDone(scheduler_.OnHostCopiesDone(), now); }
 
   // What follows from the events so far. Call it after each batch of them, and at least every tick_seconds().
   // A longer gap means that this worker was paused, and is not held against its peers.

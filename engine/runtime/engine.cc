@@ -1,7 +1,9 @@
 #include "engine/api/engine.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <mutex>
 #include <stop_token>
 #include <thread>
@@ -10,8 +12,9 @@
 #include "absl/functional/any_invocable.h"
 #include "base/status.h"
 #include "engine/core/worker_core.h"
+#include "engine/runtime/device_thread.h"
 #include "engine/runtime/loaded_model.h"
-#include "engine/runtime/step_waiter.h"
+#include "kv_transfer/ranges.h"
 #include "kv_transfer/transport.h"
 #include "kv_transfer/transports.h"
 
@@ -24,7 +27,8 @@ WorkerCore::Options CoreOptions(const EngineOptions& options, const LoadedModel&
   return {.scheduler = {.limits = loaded.limits,
                         .max_steps_in_flight = Backend::kMaxStepsInFlight,
                         .cache = {.prefix_caching = options.enable_prefix_caching,
-                                  .hash_prompt_length = !loaded.backend->Info().decode_matches_prefill}},
+                                  .hash_prompt_length = !loaded.backend->Info().decode_matches_prefill,
+                                  .host_tokens = loaded.host_tokens}},
           .vocab_size = loaded.vocab_size,
           .lease_seconds = options.kv_lease_seconds,
           .peer_timeout_seconds = options.peer_timeout_seconds};
@@ -49,6 +53,17 @@ EngineInfo InfoOf(const EngineOptions& options, const LoadedModel& loaded) {
   return info;
 }
 
+// Joins neighbours, since a small copy is slow, and cuts up long runs, so that threads can share them and a
+// step's own upload never queues behind much.
+HostCopies InEvenPieces(HostCopies copies) {
+  constexpr uint64_t kPieceBytes = uint64_t{8} << 20;
+  const std::vector<ByteRange> merged = MergeNeighbours(std::exchange(copies.ranges, {}));
+  for (std::deque<ByteRange> left(merged.begin(), merged.end()); !left.empty();) {
+    copies.ranges.push_back(TakeFront(left, kPieceBytes));
+  }
+  return copies;
+}
+
 // Every call becomes an event in one mailbox. The engine's thread feeds the events to the core, and carries
 // out the effects that follow.
 class ThreadedEngine final : public Engine, private Transport::Listener {
@@ -58,9 +73,9 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
         loaded_(std::move(loaded)),
         info_(InfoOf(options, loaded_)),
         core_(loaded_.pool.layout, CoreOptions(options, loaded_)),
-        stats_(core_.Stats()),
-        waiter_(loaded_.backend.get(),
-                [this](absl::StatusOr<StepResult> result) { OnStepResult(std::move(result)); }) {}
+        stats_(core_.Stats()) {
+    if (loaded_.host_tokens > 0) copier_ = std::make_unique<DeviceThread>();
+  }
 
   absl::Status Start(const EngineOptions& options) {
     const PoolMemory pool = {loaded_.backend->Pool(), loaded_.device.is_gpu, loaded_.device.gpu_index};
@@ -72,7 +87,11 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   }
 
   const EngineInfo& Info() const override { return info_; }
-  absl::Duration StepAge() const override { return waiter_.StepAge(); }
+
+  // A copy that hangs stops requests as surely as a step does.
+  absl::Duration StepAge() const override {
+    return std::max(waiter_.CallAge(), copier_ != nullptr ? copier_->CallAge() : absl::ZeroDuration());
+  }
 
   WorkerStats Stats() const override {
     const std::scoped_lock lock(mutex_);
@@ -129,11 +148,25 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     Post([=, this] { core_.OnServed(peer, pull); });
   }
 
-  void OnStepResult(absl::StatusOr<StepResult> result) {
+  // On the waiter's thread.
+  bool AwaitStep() {
+    absl::StatusOr<StepResult> result = loaded_.backend->Wait();
+    const bool ok = result.ok();
     Post([this, result = std::move(result)]() mutable {
       failure_.Update(result.status());
       if (result.ok()) core_.OnStepDone(*std::move(result));
     });
+    return ok;
+  }
+
+  // On the copier's thread.
+  bool RunCopies(HostCopies copies) {
+    const absl::Status status = loaded_.backend->CopyHostBlocks(InEvenPieces(std::move(copies)));
+    Post([this, status] {
+      failure_.Update(status);
+      if (status.ok()) core_.OnHostCopiesDone(Now());
+    });
+    return status.ok();
   }
 
   void Post(Event event) {
@@ -159,6 +192,9 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   }
 
   absl::Status Apply(Effects effects) {
+    for (HostCopies& copies : effects.host_copies) {
+      copier_->Post([this, copies = std::move(copies)]() mutable { return RunCopies(std::move(copies)); });
+    }
     for (auto& [peer, pull, ranges] : effects.pulls) transport_->Pull(peer, pull, std::move(ranges));
     for (auto& [peer, pull, ranges] : effects.serves) transport_->Serve(peer, pull, std::move(ranges));
     PublishStats();
@@ -174,7 +210,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     // before.
     for (StepPlan& step : effects.steps) {
       ABSL_RETURN_IF_ERROR(loaded_.backend->Launch(std::move(step)));
-      waiter_.OnLaunched();
+      waiter_.Post([this] { return AwaitStep(); });
     }
     return absl::OkStatus();
   }
@@ -197,7 +233,8 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   std::condition_variable_any wake_;
 
   // These run threads. They are declared last, so that they stop first.
-  StepWaiter waiter_;
+  DeviceThread waiter_;
+  std::unique_ptr<DeviceThread> copier_;  // Null without a host tier.
   std::unique_ptr<Transport> transport_;
   std::jthread thread_;
 };

@@ -24,6 +24,10 @@ constexpr std::string_view kHandoffProtocol = "1";
 
 DType KvType(const EngineOptions& options) { return options.fp8_kv_cache ? DType::kFp8 : DType::kBf16; }
 
+KvLayout UnsizedLayout(const EngineOptions& options, const ModelConfig& config) {
+  return MakeKvLayout(config, options.block_size, KvType(options));
+}
+
 absl::StatusOr<StepLimits> LimitsFor(const EngineOptions& options, const ModelConfig& config, Device device) {
   const int max_model_len = options.max_model_len.value_or(config.max_model_len);
   if (max_model_len > config.max_model_len) {
@@ -67,9 +71,25 @@ absl::Status LoadWeights(const EngineOptions& options, const ModelConfig& config
   return absl::OkStatus();
 }
 
+absl::StatusOr<int> HostTokens(const EngineOptions& options, const ModelConfig& config,
+                               const LoadedModel& loaded) {
+  const KvLayout unsized = UnsizedLayout(options, config);
+  if (!loaded.device.is_gpu)
+    return PlanHostTier(unsized, loaded.backend->Memory(), WeightBytes(config), options);
+  const HostMemory host = ReadHostMemory();
+  return PlanHostTier(unsized, {host.total_bytes, host.available_bytes}, 0, options);
+}
+
 absl::Status StartBackend(const EngineOptions& options, const ModelConfig& config, LoadedModel& loaded) {
-  ABSL_ASSIGN_OR_RETURN(loaded.pool, PlanPool(MakeKvLayout(config, options.block_size, KvType(options)),
-                                              loaded.limits.max_positions, loaded.backend->Memory(),
+  const KvLayout unsized = UnsizedLayout(options, config);
+  // Before the pool is sized, since on a CPU the two share one memory.
+  if (loaded.host_tokens > 0) {
+    const uint64_t bytes = unsized.ForHostTier(loaded.host_tokens).TotalBytes();
+    ABSL_RETURN_IF_ERROR(loaded.backend->AllocateHostPool(bytes));
+    LOG(INFO) << HumanBytes(bytes) << " of host memory keep up to " << WithCommas(loaded.host_tokens)
+              << " evicted tokens";
+  }
+  ABSL_ASSIGN_OR_RETURN(loaded.pool, PlanPool(unsized, loaded.limits.max_positions, loaded.backend->Memory(),
                                               loaded.device.is_gpu, options));
   loaded.limits.max_positions = loaded.pool.max_model_len;
   if (!options.max_model_len && loaded.pool.max_model_len < config.max_model_len) {
@@ -111,6 +131,7 @@ absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options) {
   ABSL_ASSIGN_OR_RETURN(loaded.backend, CreateBackend(loaded.device, backend_options));
   ABSL_RETURN_IF_ERROR(
       CheckWeightsFit(WeightBytes(config), loaded.backend->Memory(), loaded.device.is_gpu, options));
+  ABSL_ASSIGN_OR_RETURN(loaded.host_tokens, HostTokens(options, config, loaded));
   ABSL_RETURN_IF_ERROR(LoadWeights(options, config, loaded));
   ABSL_RETURN_IF_ERROR(StartBackend(options, config, loaded));
 

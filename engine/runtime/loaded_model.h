@@ -21,6 +21,7 @@ struct LoadedModel {
   int vocab_size = 0;
   StepLimits limits;
   PoolPlan pool;
+  int host_tokens = 0;  // The size of the host tier.
   std::map<std::string, std::string> fingerprint;
 };
 

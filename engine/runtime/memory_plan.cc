@@ -1,6 +1,7 @@
 #include "engine/runtime/memory_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include "base/numbers.h"
@@ -13,6 +14,8 @@ namespace {
 constexpr uint64_t kComfortableHostPoolBytes = uint64_t{4} << 30;
 // Left free on a GPU for graphs, the transport and the driver.
 constexpr uint64_t kGpuHeadroomBytes = uint64_t{512} << 20;
+// Left free beside the host tier for requests, the transport and loading.
+constexpr uint64_t kHostHeadroomBytes = uint64_t{256} << 20;
 
 uint64_t Less(uint64_t bytes, uint64_t taken) { return bytes - std::min(bytes, taken); }
 
@@ -44,6 +47,30 @@ absl::Status CheckWeightsFit(uint64_t weight_bytes, const MemoryUse& memory, boo
       absl::StrCat("the model is too large for memory: its weights need ", HumanBytes(weight_bytes),
                    " but this worker may use ", HumanBytes(allowance), " (",
                    Describe(memory, on_gpu, options), "); choose a smaller model or a larger device"));
+}
+
+absl::StatusOr<int> PlanHostTier(const KvLayout& unsized, const MemoryUse& host, uint64_t pending_bytes,
+                                 const EngineOptions& options) {
+  if (options.kv_offloading_size == 0) return 0;
+  const std::string flag = absl::StrCat("--kv-offloading-size is ", options.kv_offloading_size, " GiB");
+  if (!options.enable_prefix_caching) {
+    return InvalidArgument(flag,
+                           " but prefix caching is off, so no block would be kept; set it to 0 or drop ",
+                           "--no-enable-prefix-caching");
+  }
+  const auto bytes = static_cast<uint64_t>(std::ldexp(options.kv_offloading_size, 30));
+  const uint64_t room = Less(Allowance(host, false, options), pending_bytes + kHostHeadroomBytes);
+  if (bytes > room) {
+    return absl::ResourceExhaustedError(absl::StrCat(flag, " but this worker may use only ", HumanBytes(room),
+                                                     " for it (", Describe(host, false, options),
+                                                     "); lower it or raise the container's memory limit"));
+  }
+  const int tokens = unsized.TokensThatFit(bytes, 0);
+  if (tokens == 0) {
+    return InvalidArgument(flag, " but one block needs ", HumanBytes(unsized.ForHostTier(1).TotalBytes()),
+                           "; raise it or set it to 0");
+  }
+  return tokens;
 }
 
 absl::StatusOr<PoolPlan> PlanPool(const KvLayout& unsized, int max_model_len, const MemoryUse& memory,

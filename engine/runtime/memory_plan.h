@@ -15,6 +15,11 @@ namespace baton {
 absl::Status CheckWeightsFit(uint64_t weight_bytes, const MemoryUse& memory, bool on_gpu,
                              const EngineOptions& options);
 
+// How many tokens --kv-offloading-size holds; 0 if it is 0. `host` is the host's memory, whatever the device,
+// and `pending_bytes` what this worker has yet to take of it for weights.
+absl::StatusOr<int> PlanHostTier(const KvLayout& unsized, const MemoryUse& host, uint64_t pending_bytes,
+                                 const EngineOptions& options);
+
 struct PoolPlan {
   KvLayout layout;
   int tokens = 0;

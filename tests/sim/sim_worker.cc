@@ -47,6 +47,7 @@ bool SimWorker::IsIdle() const {
 
 void SimWorker::EndTurn() {
   Effects effects = engine_.core.Advance(world().now());
+  for (HostCopies& copies : effects.host_copies) StartCopies(std::move(copies));
   for (Effects::Transfer& read : effects.pulls) StartRead(std::move(read));
   for (const Effects::Transfer& serve : effects.serves) {
     PostAt(world().In(world().Seconds(0, options_.read_seconds)),
@@ -83,7 +84,23 @@ void SimWorker::Launch(StepPlan plan) {
   });
 }
 
-void SimWorker::StallDevice(Instant until) { device_free_at_ = std::max(device_free_at_, until); }
+// Batches run in order, and at their own pace beside steps and reads.
+void SimWorker::StartCopies(HostCopies copies) {
+  const bool offloads = copies.direction == HostCopies::Direction::kOffload;
+  world().Count(address(), offloads ? "block offloaded" : "block restored", std::ssize(copies.ranges));
+  const Instant begins = std::max(world().now(), copier_free_at_) + Instant::duration(1);
+  copier_free_at_ = begins + FromSeconds(world().Seconds(0, options_.copy_seconds)) + Instant::duration(1);
+  world().At(begins, [this, copies] { engine_.model.BeginCopies(copies); });
+  world().At(copier_free_at_, [this, copies = std::move(copies)] {
+    engine_.model.EndCopies(copies);
+    Post([this] { engine_.core.OnHostCopiesDone(world().now()); });
+  });
+}
+
+void SimWorker::StallDevice(Instant until) {
+  Instant& free_at = options_.engine.host_tokens > 0 && world().OneIn(2) ? copier_free_at_ : device_free_at_;
+  free_at = std::max(free_at, until);
+}
 
 void SimWorker::Drain(Instant deadline) {
   if (draining()) return;

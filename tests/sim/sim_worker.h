@@ -22,8 +22,9 @@ class SimWorker final : public Process {
     std::string address;
     router::WorkerRole role = router::WorkerRole::kDecode;
     FakeWorker::Options engine;
-    double step_seconds = 0;  // Steps and reads take a random time up to these.
+    double step_seconds = 0;  // Steps, reads and host copies take a random time up to these.
     double read_seconds = 0;
+    double copy_seconds = 0;
     bool one_sided_reads = true;  // Then a paused or dead peer's pool can still be read.
     // No real stream loses one message. But while this notice arrives, it hides the answer to a release, and
     // safety is meant to rest on that answer alone.
@@ -73,6 +74,7 @@ class SimWorker final : public Process {
 
   void EndTurn() override;
   void Launch(StepPlan plan);
+  void StartCopies(HostCopies copies);
   void ExitIfDrained();
 
   void Publish(const std::vector<RequestOutput>& outputs);
@@ -92,6 +94,7 @@ class SimWorker final : public Process {
   router::WorkerIdentity identity_;
   FakeWorker engine_;
   Instant device_free_at_;
+  Instant copier_free_at_;
   std::optional<Instant> drain_deadline_;
   Instant last_busy_;
 

@@ -84,8 +84,10 @@ class Simulation {
   SimWorker::Options RandomWorkerOptions(WorkerRole role) {
     const int max_model_len =
         role == WorkerRole::kPrefill && world_.OneIn(6) ? kMaxModelLen / 2 : kMaxModelLen;
+    const int host_tokens = world_.Between(1, world_.OneIn(3) ? max_model_len : 8 * max_model_len);
     return {.role = role,
             .engine = {.kv_tokens = world_.Between(max_model_len, (world_.OneIn(3) ? 4 : 2) * max_model_len),
+                       .host_tokens = world_.OneIn(2) ? host_tokens : 0,
                        .max_model_len = max_model_len,
                        .max_sequences = world_.Between(1, 10),
                        .max_step_tokens = world_.Between(1, 40),
@@ -94,6 +96,7 @@ class Simulation {
                        .generated_differs = generated_differs_},
             .step_seconds = world_.Seconds(0.005, 0.1),
             .read_seconds = world_.Seconds(0.001, world_.OneIn(2) ? 0.8 : 0.05),
+            .copy_seconds = world_.Seconds(0.001, world_.OneIn(3) ? 0.5 : 0.02),
             .one_sided_reads = world_.OneIn(2),
             .loses_expiry_notices = world_.OneIn(2)};
   }

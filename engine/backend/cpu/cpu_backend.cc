@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <mutex>
 #include <span>
@@ -24,6 +25,9 @@
 namespace baton {
 namespace cpu {
 namespace {
+
+// More would only take memory bandwidth from steps.
+constexpr int kMaxCopyThreads = 4;
 
 // The workspaces are sized by the limits, so a plan beyond them would write out of bounds.
 void CheckWithinLimits(const StepPlan& plan, const BackendOptions& options) {
@@ -98,6 +102,12 @@ class CpuBackend final : public Backend {
     return Activation{.data = rows.data, .width = width};
   }
 
+  absl::Status AllocateHostPool(uint64_t bytes) override {
+    ABSL_ASSIGN_OR_RETURN(host_pool_, arena_.Allocate<std::byte>(bytes, "--kv-offloading-size"));
+    ABSL_ASSIGN_OR_RETURN(copy_threads_, ThreadPool::Create(std::min(threads_->size(), kMaxCopyThreads)));
+    return absl::OkStatus();
+  }
+
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     ABSL_RETURN_IF_ERROR(CheckShapes(forward, layout, options_));
     ABSL_ASSIGN_OR_RETURN(
@@ -130,6 +140,18 @@ class CpuBackend final : public Backend {
     forward_(ops);
     last_logit_rows_ = static_cast<int>(plan.logit_rows.size());
     return sampler_.Run(plan, memory_.logits);
+  }
+
+  absl::Status CopyHostBlocks(const HostCopies& copies) override {
+    CHECK(host_pool_ != nullptr && memory_.pool != nullptr) << "a copy without both pools";
+    const bool offloads = copies.direction == HostCopies::Direction::kOffload;
+    const std::byte* source = offloads ? memory_.pool : host_pool_;
+    std::byte* destination = offloads ? host_pool_ : memory_.pool;
+    copy_threads_->ForEach(static_cast<int>(copies.ranges.size()), [&](int index, int /*thread*/) {
+      const ByteRange& range = copies.ranges[index];
+      std::memcpy(destination + range.destination_offset, source + range.source_offset, range.bytes);
+    });
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<float>> ReadLogits() override {
@@ -165,6 +187,9 @@ class CpuBackend final : public Backend {
   StepMemory memory_;
   StepSampler sampler_;
   int last_logit_rows_ = 0;
+
+  std::byte* host_pool_ = nullptr;
+  std::unique_ptr<ThreadPool> copy_threads_;  // A step may be using `threads_`.
 
   std::mutex mutex_;  // Guards `launched_`.
   std::deque<StepPlan> launched_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -13,6 +14,7 @@
 #include "engine/backend/cuda/cublas_library.h"
 #include "engine/backend/cuda/cublas_products.h"
 #include "engine/backend/cuda/gpu.h"
+#include "engine/backend/cuda/host_pool.h"
 #include "engine/backend/cuda/matrices.h"
 #include "engine/backend/cuda/model_survey.h"
 #include "engine/backend/cuda/products.h"
@@ -127,6 +129,12 @@ class CudaBackend final : public Backend {
     return Activation{data, width};
   }
 
+  absl::Status AllocateHostPool(uint64_t bytes) override {
+    ABSL_RETURN_IF_ERROR(Activate());
+    ABSL_ASSIGN_OR_RETURN(host_pool_, HostPool::Create(bytes));
+    return absl::OkStatus();
+  }
+
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     if (runner_ != nullptr)
       return absl::FailedPreconditionError("the CUDA back end has been started already");
@@ -166,6 +174,13 @@ class CudaBackend final : public Backend {
     if (runner_ == nullptr) return NotStarted();
     ABSL_RETURN_IF_ERROR(Activate());
     return runner_->Wait();
+  }
+
+  absl::Status CopyHostBlocks(const HostCopies& copies) override {
+    if (runner_ == nullptr) return NotStarted();
+    if (!host_pool_) return absl::FailedPreconditionError("the CUDA back end has no host pool");
+    ABSL_RETURN_IF_ERROR(Activate());
+    return host_pool_->Copy(copies, pool_.data());
   }
 
   absl::StatusOr<std::vector<float>> ReadLogits() override {
@@ -226,6 +241,7 @@ class CudaBackend final : public Backend {
   float* partials_ = nullptr;
 
   std::span<std::byte> pool_;
+  std::optional<HostPool> host_pool_;
   std::unique_ptr<StepPacker> packer_;
   std::unique_ptr<StepRunner> runner_;
 };

@@ -66,6 +66,9 @@ bool FakeCluster::Step() {
     if (!worker->steps.empty()) {
       possible.emplace_back(worker, [=] { worker->core.OnStepDone(worker->model.Run(Take(worker->steps))); });
     }
+    if (!worker->host_copies.empty() && !worker->copies_stalled) {
+      possible.emplace_back(worker, [=, this] { FinishCopies(*worker); });
+    }
     if (!worker->inbox.empty()) {
       possible.emplace_back(worker, [=, this] { worker->core.Deliver(link_, Take(worker->inbox), now_); });
     }
@@ -90,6 +93,12 @@ void FakeCluster::RunUntilIdle() {
   for (int events = 0; Step(); ++events) CHECK_LT(events, 1000000) << "the cluster is in a livelock";
 }
 
+void FakeCluster::FinishCopies(Worker& worker) {
+  worker.model.EndCopies(Take(worker.host_copies));
+  if (!worker.host_copies.empty()) worker.model.BeginCopies(worker.host_copies.front());
+  worker.core.OnHostCopiesDone(now_);
+}
+
 // The bytes move at the last moment, so a destination that was freed early is overwritten while in use.
 void FakeCluster::FinishPull(size_t index) {
   const Effects::Transfer pull = Take(decode_.pulls, index);
@@ -105,6 +114,16 @@ void FakeCluster::FinishPull(size_t index) {
 void FakeCluster::Settle(Worker& worker) {
   if (worker.frozen) return;
   Effects effects = worker.core.Advance(now_);
+  for (HostCopies& copies : effects.host_copies) {
+    if (worker.host_copies.empty()) worker.model.BeginCopies(copies);
+    worker.host_copies.push_back(std::move(copies));
+  }
+  // In this order, a key that is in both lists fails one check or the other.
+  for (const BlockKey key : effects.cache_events.stored) CHECK(!worker.mirror.contains(key));
+  for (const BlockKey key : effects.cache_events.removed) CHECK_EQ(worker.mirror.erase(key), 1);
+  for (const BlockKey key : effects.cache_events.stored) CHECK(worker.mirror.insert(key).second);
+  // A transport may write as soon as it is asked to.
+  for (const Effects::Transfer& pull : effects.pulls) worker.model.Scribble(pull.ranges);
   std::ranges::move(effects.steps, std::back_inserter(worker.steps));
   std::ranges::move(effects.pulls, std::back_inserter(worker.pulls));
   std::ranges::move(effects.serves, std::back_inserter(worker.serves));
@@ -129,6 +148,7 @@ void FakeCluster::Record(RequestOutput output) {
     std::ranges::move(choice.tokens, std::back_inserter(reply.tokens[choice.index]));
     if (choice.finish_reason) reply.finish_reasons[choice.index] = *choice.finish_reason;
   }
+  reply.preemptions += output.preemptions;
   reply.error = output.error;
   if (output.finished) reply.finished_as = finished_++;
 }

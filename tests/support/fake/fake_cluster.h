@@ -1,11 +1,12 @@
 // A decode worker and a prefill worker that a test moves by hand, one event at a time, to reach one exact
-// situation. Steps, messages and reads finish in a shuffled order. For whole clusters, see tests/sim.
+// situation. Steps, copies, messages and reads finish in a shuffled order. For whole clusters, see tests/sim.
 #pragma once
 
 #include <deque>
 #include <map>
 #include <optional>
 #include <random>
+#include <set>
 #include <vector>
 
 #include "tests/support/fake/fake_worker.h"
@@ -20,11 +21,14 @@ class FakeCluster {
     using FakeWorker::FakeWorker;
 
     bool frozen = false;  // Nothing happens to a frozen worker, though its pool can still be read.
+    bool copies_stalled = false;
     std::deque<StepPlan> steps;
+    std::deque<HostCopies> host_copies;  // The first has begun.
     std::deque<HandoffMessage> inbox;
     std::vector<Effects::Transfer> pulls;
     std::vector<Effects::Transfer> serves;
     std::vector<HandoffRecord> records;
+    std::set<BlockKey> mirror;  // What a router would make of its cache events.
   };
 
   // What the client of one request has seen.
@@ -33,6 +37,7 @@ class FakeCluster {
     std::map<int, FinishReason> finish_reasons;
     std::optional<PromptReport> prompt;
     uint64_t transferred_bytes = 0;
+    int preemptions = 0;
     absl::Status error;
     std::optional<int> finished_as;  // 0 for the first request to finish.
   };
@@ -58,6 +63,7 @@ class FakeCluster {
  private:
   void Settle(Worker& worker);
   void Record(RequestOutput output);
+  void FinishCopies(Worker& worker);
   void FinishPull(size_t index);
 
   Worker decode_;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -46,6 +47,22 @@ TokenId Draw(uint64_t output, uint64_t noise, const Edits& edits, Penalties pena
   auto token = static_cast<TokenId>(RandomBits(output, noise) % edits.size());
   while (std::isinf(edits[token].bias)) token = (token + 1) % FakeModel::kVocabSize;
   return token;
+}
+
+void CopyCells(const std::vector<uint64_t>& source, std::span<const ByteRange> ranges,
+               std::vector<uint64_t>& destination) {
+  for (const ByteRange& range : ranges) {
+    for (uint64_t byte = 0; byte < range.bytes; byte += kCellBytes) {
+      destination.at((range.destination_offset + byte) / kCellBytes) =
+          source.at((range.source_offset + byte) / kCellBytes);
+    }
+  }
+}
+
+void SpoilCells(std::span<const ByteRange> ranges, std::vector<uint64_t>& destination) {
+  for (const ByteRange& range : ranges) {
+    std::fill_n(&destination.at(range.destination_offset / kCellBytes), range.bytes / kCellBytes, 0xbad);
+  }
 }
 
 // The outputs of a sequence with a store of its own.
@@ -121,11 +138,12 @@ std::vector<Logprobs> FakeModel::PromptLogprobs(const Request& request) {
   return logprobs;
 }
 
-FakeModel::FakeModel(KvLayout layout, StepLimits limits, bool generated_differs)
+FakeModel::FakeModel(KvLayout layout, StepLimits limits, bool generated_differs, int host_tokens)
     : layout_(std::move(layout)),
       limits_(limits),
       generated_differs_(generated_differs),
-      pool_(layout_.TotalBytes() / kCellBytes, 0xdead) {}
+      pool_(layout_.TotalBytes() / kCellBytes, 0xdead),
+      host_pool_(layout_.ForHostTier(host_tokens).TotalBytes() / kCellBytes, 0xdead) {}
 
 StepResult FakeModel::Run(const StepPlan& plan) {
   CheckShape(plan);
@@ -197,18 +215,21 @@ TokenId FakeModel::Resolve(TokenId token) const {
 }
 
 void FakeModel::CopyFrom(const FakeModel& source, std::span<const ByteRange> ranges) {
-  for (const ByteRange& range : ranges) {
-    for (uint64_t byte = 0; byte < range.bytes; byte += kCellBytes) {
-      pool_.at((range.destination_offset + byte) / kCellBytes) =
-          source.pool_.at((range.source_offset + byte) / kCellBytes);
-    }
-  }
+  CopyCells(source.pool_, ranges, pool_);
 }
 
-void FakeModel::Scribble(std::span<const ByteRange> ranges) {
-  for (const ByteRange& range : ranges) {
-    std::fill_n(&pool_.at(range.destination_offset / kCellBytes), range.bytes / kCellBytes, 0xbad);
-  }
+void FakeModel::BeginCopies(const HostCopies& copies) {
+  std::set<uint64_t> destinations;
+  for (const ByteRange& range : copies.ranges) CHECK(destinations.insert(range.destination_offset).second);
+  CHECK(!destinations.empty());
+  SpoilCells(copies.ranges, copies.direction == HostCopies::Direction::kOffload ? host_pool_ : pool_);
 }
+
+void FakeModel::EndCopies(const HostCopies& copies) {
+  const bool offloads = copies.direction == HostCopies::Direction::kOffload;
+  CopyCells(offloads ? pool_ : host_pool_, copies.ranges, offloads ? host_pool_ : pool_);
+}
+
+void FakeModel::Scribble(std::span<const ByteRange> ranges) { SpoilCells(ranges, pool_); }
 
 }  // namespace baton

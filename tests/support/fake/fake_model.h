@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/byte_range.h"
+#include "engine/core/host_copies.h"
 #include "engine/core/kv_layout.h"
 #include "engine/core/request.h"
 #include "engine/core/step.h"
@@ -32,11 +33,14 @@ class FakeModel {
   static std::vector<SampledToken> Answer(const Request& request, int choice, bool generated_differs);
   static std::vector<Logprobs> PromptLogprobs(const Request& request);
 
-  FakeModel(KvLayout layout, StepLimits limits, bool generated_differs);
+  FakeModel(KvLayout layout, StepLimits limits, bool generated_differs, int host_tokens = 0);
 
   // Dies if the plan breaks the contract of step.h.
   StepResult Run(const StepPlan& plan);
   void CopyFrom(const FakeModel& source, std::span<const ByteRange> ranges);
+  // A copy is not atomic: its destinations are spoilt when it begins, and filled when it ends.
+  void BeginCopies(const HostCopies& copies);
+  void EndCopies(const HostCopies& copies);
   // What a failed read may leave behind.
   void Scribble(std::span<const ByteRange> ranges);
 
@@ -50,6 +54,7 @@ class FakeModel {
   StepLimits limits_;
   bool generated_differs_;
   std::vector<uint64_t> pool_;
+  std::vector<uint64_t> host_pool_;
   StepResult previous_;
 };
 

@@ -9,6 +9,7 @@ namespace baton {
 struct FakeWorker {
   struct Options {
     int kv_tokens = 512;
+    int host_tokens = 0;
     int max_model_len = 256;
     int max_sequences = 8;
     int max_step_tokens = 16;
@@ -29,13 +30,15 @@ struct FakeWorker {
   };
 
   explicit FakeWorker(const Options& options)
-      : core(options.Layout(), {.scheduler = {.limits = options.Limits(),
-                                              .max_steps_in_flight = options.max_steps_in_flight,
-                                              .cache = {options.prefix_caching, options.generated_differs}},
-                                .vocab_size = FakeModel::kVocabSize,
-                                .lease_seconds = options.lease_seconds,
-                                .peer_timeout_seconds = options.peer_timeout_seconds}),
-        model(options.Layout(), options.Limits(), options.generated_differs) {}
+      : core(
+            options.Layout(),
+            {.scheduler = {.limits = options.Limits(),
+                           .max_steps_in_flight = options.max_steps_in_flight,
+                           .cache = {options.prefix_caching, options.generated_differs, options.host_tokens}},
+             .vocab_size = FakeModel::kVocabSize,
+             .lease_seconds = options.lease_seconds,
+             .peer_timeout_seconds = options.peer_timeout_seconds}),
+        model(options.Layout(), options.Limits(), options.generated_differs, options.host_tokens) {}
 
   WorkerCore core;
   FakeModel model;

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <string>
 #include <thread>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/log/check.h"
@@ -61,6 +63,7 @@ class Runner {
       : model_(TinyModel::Create(device, shape).value()), plans_(model_->layout(), shuffle_seed) {}
 
   Backend& backend() { return model_->backend(); }
+  const KvLayout& layout() const { return model_->layout(); }
   PlanBuilder& plans() { return plans_; }
 
   Logits Step() {
@@ -140,6 +143,62 @@ class SameAnswerTest : public testing::TestWithParam<std::tuple<std::string, Nam
   static const std::string& device() { return std::get<0>(GetParam()); }
   static TinyShape shape() { return std::get<1>(GetParam()).shape; }
 };
+
+// From the blocks of the plan's first span to those of the host tier that start at `first_host_block`, or
+// back.
+HostCopies CopiesOf(const StepPlan& plan, HostCopies::Direction direction, const KvLayout& pool,
+                    const KvLayout& host, int first_host_block) {
+  HostCopies copies = {direction};
+  for (int group = 0; group < std::ssize(plan.tables); ++group) {
+    int host_block = first_host_block;
+    for (const int32_t block : plan.tables[group].Of(0)) {
+      ByteRange& range =
+          copies.ranges.emplace_back(pool.BlockOffset(group, block), host.BlockOffset(group, host_block++),
+                                     pool.groups[group].bytes_per_block);
+      if (direction == HostCopies::Direction::kRestore)
+        std::swap(range.source_offset, range.destination_offset);
+    }
+  }
+  return copies;
+}
+
+TEST_P(SameAnswerTest, AfterTwoSequencesSwapBlocksThroughHostMemoryBesideSteps) {
+  // Within every window, so that no block is given up. They take up to three blocks of a group.
+  const std::array scripts = {Script(40, 3, 1), Script(40, 3, 2)};
+  const Script bystander(100, 8, 3);
+  TinyShape with_host = shape();
+  with_host.host_tokens = 6 * with_host.tokens_per_block;
+  Runner runner(device(), with_host);
+  const KvLayout host = runner.layout().ForHostTier(with_host.host_tokens);
+  const Logits expected_of_bystander = runner.RunAlone(bystander);
+
+  std::array<int, 2> sequences{};
+  std::array<StepPlan, 2> plans;
+  for (const int i : {0, 1}) {
+    sequences[i] = runner.plans().NewSequence();
+    runner.plans().AddSpan(sequences[i], scripts[i].prompt, SpanKind::kPrompt, LogitsFor::kNoRow);
+    plans[i] = runner.plans().TakePlan();
+    ASSERT_OK(RunStep(runner.backend(), plans[i]));
+  }
+  {
+    const std::jthread copier([&] {
+      using enum HostCopies::Direction;
+      for (const int i : {0, 1}) {
+        EXPECT_OK(
+            runner.backend().CopyHostBlocks(CopiesOf(plans[i], kOffload, runner.layout(), host, 3 * i)));
+      }
+      for (const int i : {0, 1}) {
+        EXPECT_OK(
+            runner.backend().CopyHostBlocks(CopiesOf(plans[1 - i], kRestore, runner.layout(), host, 3 * i)));
+      }
+    });
+    EXPECT_TRUE(SameBits(runner.RunAlone(bystander), expected_of_bystander));
+  }
+  for (const int i : {0, 1}) {
+    const Logits swapped = runner.Feed(sequences[1 - i], scripts[i].generated, SpanKind::kGenerated, 1);
+    EXPECT_TRUE(SameBits(swapped, RowsOf(runner.RunAlone(scripts[i]), 40, 3)));
+  }
+}
 
 TEST_P(SameAnswerTest, AtEveryChunkSize) {
   Runner runner(device(), shape());

@@ -43,6 +43,10 @@ absl::StatusOr<std::unique_ptr<TinyModel>> TinyModel::Create(std::string_view de
   std::unique_ptr<TinyModel> model(new TinyModel(std::move(backend)));
   ABSL_RETURN_IF_ERROR(model->Load(shape));
   model->PlaceLayersInGroups(shape);
+  if (shape.host_tokens > 0) {
+    ABSL_RETURN_IF_ERROR(
+        model->backend_->AllocateHostPool(model->layout_.ForHostTier(shape.host_tokens).TotalBytes()));
+  }
   ABSL_RETURN_IF_ERROR(
       model->backend_->Start(model->layout_, [self = model.get()](Ops& ops) { self->Forward(ops); }));
   return model;

@@ -23,6 +23,7 @@ struct TinyShape {
   int tokens_per_block = 64;
   std::vector<int> windows = {0, 0};  // One for each layer; 0 sees every position.
   int pool_tokens = 16384;
+  int host_tokens = 0;
   int threads = 2;
   MatrixFormat format = MatrixFormat::kBf16;  // Of the layers' matrices.
   DType kv_type = DType::kBf16;

@@ -36,6 +36,25 @@ TEST(MemoryPlan, OnlyALengthThatTheUserDidNotSetIsLowered) {
               FailsWith("--max-model-len is 4,096 but --kv-cache-tokens is 1,024"));
 }
 
+TEST(MemoryPlan, TheHostTierHoldsTheWholeBlocksThatFit) {
+  ASSERT_OK_AND_ASSIGN(const int none, PlanHostTier(Unsized(), {}, kGiB, {.enable_prefix_caching = false}));
+  EXPECT_EQ(none, 0);
+  ASSERT_OK_AND_ASSIGN(const int tokens, PlanHostTier(Unsized(), kHost, 0, {.kv_offloading_size = 2.505}));
+  EXPECT_EQ(tokens, 2.5 * 8192);
+}
+
+TEST(MemoryPlan, RefusesAHostTierThatCannotWork) {
+  EXPECT_OK(PlanHostTier(Unsized(), kHost, 0, {.kv_offloading_size = 50}));
+  EXPECT_THAT(PlanHostTier(Unsized(), kHost, 16 * kGiB, {.kv_offloading_size = 50}),
+              FailsWith("--kv-offloading-size is 50 GiB but this worker may use only 43.8 GiB"));
+  EXPECT_THAT(PlanHostTier(Unsized(), kHost, 0, {.colocated_workers = 2, .kv_offloading_size = 50}),
+              FailsWith("2 workers share it"));
+  EXPECT_THAT(PlanHostTier(Unsized(), kHost, 0, {.kv_offloading_size = 0.001}),
+              FailsWith("one block needs 8.0 MiB"));
+  EXPECT_THAT(PlanHostTier(Unsized(), kHost, 0, {.enable_prefix_caching = false, .kv_offloading_size = 1}),
+              FailsWith("prefix caching is off"));
+}
+
 TEST(MemoryPlan, NamesWhatDoesNotFit) {
   EXPECT_OK(CheckWeightsFit(50 * kGiB, kHost, false, {}));
   EXPECT_THAT(CheckWeightsFit(50 * kGiB, kHost, false, {.colocated_workers = 2}),
