@@ -15,6 +15,12 @@ dependencies:
   - transformers=5.17
   - jinja2=3.1
   - numpy
+  - pyyaml
+  - cryptography
+  - opentelemetry-proto
+  - kubernetes-helm=4
+  - kubernetes-server=1.34
+  - etcd
   - clang-tools=22
   - clang-22  # For the compiler headers that clang-tidy needs.
   - clang-format=22

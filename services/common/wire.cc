@@ -108,6 +108,7 @@ SampledToken ReadToken(const wire::SampledToken& message) {
 
 void WritePromptReport(const PromptReport& report, wire::PromptReport& message) {
   message.set_cached_tokens(report.cached_tokens);
+  message.set_restored_tokens(report.restored_tokens);
   message.set_queue_seconds(report.queue_seconds);
   message.set_remote(report.remote);
   WriteAll(report.logprobs, *message.mutable_logprobs(), WriteLogprobs);
@@ -115,6 +116,7 @@ void WritePromptReport(const PromptReport& report, wire::PromptReport& message) 
 
 PromptReport ReadPromptReport(const wire::PromptReport& message) {
   return {.cached_tokens = message.cached_tokens(),
+          .restored_tokens = message.restored_tokens(),
           .queue_seconds = message.queue_seconds(),
           .remote = message.remote(),
           .logprobs = ReadAll(message.logprobs(), ReadLogprobs)};
@@ -230,6 +232,7 @@ wire::RequestOutput ToWire(const RequestOutput& output) {
     message.mutable_transfer()->set_seconds(output.transfer->seconds);
   }
   WriteAll(output.choices, *message.mutable_choices(), WriteChoiceOutput);
+  message.set_preemptions(output.preemptions);
   message.set_finished(output.finished);
   if (!output.error.ok()) *message.mutable_error() = ToWire(output.error);
   return message;
@@ -238,6 +241,7 @@ wire::RequestOutput ToWire(const RequestOutput& output) {
 RequestOutput FromWire(const wire::RequestOutput& message) {
   RequestOutput output{.id = RequestId{message.id()},
                        .choices = ReadAll(message.choices(), ReadChoiceOutput),
+                       .preemptions = message.preemptions(),
                        .finished = message.finished(),
                        .error = FromWire(message.error())};
   if (message.has_prompt()) output.prompt = ReadPromptReport(message.prompt());

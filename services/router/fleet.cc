@@ -46,8 +46,9 @@ void LogState(const Worker& worker) {
 
 }  // namespace
 
-Fleet::Fleet(DispatcherOptions options, std::vector<WorkerAddress> workers)
-    : dispatcher_(std::move(options)), links_(WorkerLinks::Create(std::move(workers), this)) {
+Fleet::Fleet(DispatcherOptions options, std::vector<WorkerAddress> workers, TlsFiles cluster_tls)
+    : dispatcher_(std::move(options)),
+      links_(WorkerLinks::Create(std::move(workers), this, std::move(cluster_tls))) {
   links_->Start();
   // Events carry the time at which they were posted, so a backlog on this thread is nobody's silence.
   ticker_ = Repeat(kTickInterval, [this] { Post([this, now = MonotonicNow()] { Tick(now); }); });
@@ -62,7 +63,13 @@ void Fleet::Stop() {
 GenerationId Fleet::Start(std::shared_ptr<Generation> generation) {
   const GenerationId id{next_id_.fetch_add(generation->num_prompts())};
   ++unfinished_generations_;
-  Post([this, id, generation = std::move(generation)] { Admit(id, generation); });
+  std::vector<PromptKeys> keys(generation->num_prompts());
+  for (int index = 0; index < generation->num_prompts(); ++index) {
+    keys[index] = HashPrompt(generation->request(index), hashed_block_size_);
+  }
+  Post([this, id, generation = std::move(generation), keys = std::move(keys)]() mutable {
+    Admit(id, generation, std::move(keys));
+  });
   return id;
 }
 
@@ -108,9 +115,10 @@ void Fleet::OnAttached(WorkerId id, std::string address, WorkerIdentity identity
   });
 }
 
-void Fleet::OnMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs) {
-  Post([this, id, load = std::move(load), outputs = std::move(outputs), now = MonotonicNow()]() mutable {
-    dispatcher_.OnWorkerMessage(id, std::move(load), std::move(outputs), now);
+void Fleet::OnMessage(WorkerId id, WorkerNews news) {
+  Post([this, id, news = std::move(news), now = MonotonicNow()]() mutable {
+    if (news.cache_sequence) dispatcher_.OnCacheEvents(id, *news.cache_sequence, news.cache_events);
+    dispatcher_.OnWorkerMessage(id, std::move(news.load), std::move(news.outputs), now);
   });
 }
 
@@ -135,6 +143,7 @@ void Fleet::CarryOutEffects() {
   // A delivery can end a choice, which is a further effect.
   for (bool delivered = true; delivered;) {
     Effects effects = dispatcher_.TakeEffects();
+    for (const WorkerId id : effects.watches) links_->Watch(id);
     links_->Send(effects.submits, effects.cancels);
     for (const WorkerId id : effects.disconnects) links_->Disconnect(id);
     const absl::Time now = MonotonicNow();
@@ -143,7 +152,8 @@ void Fleet::CarryOutEffects() {
   }
 }
 
-void Fleet::Admit(GenerationId id, const std::shared_ptr<Generation>& generation) {
+void Fleet::Admit(GenerationId id, const std::shared_ptr<Generation>& generation,
+                  std::vector<PromptKeys> keys) {
   if (const absl::Status refusal = dispatcher_.Admit(generation->num_prompts()); !refusal.ok()) {
     generation->Fail(refusal);
     --unfinished_generations_;
@@ -151,7 +161,7 @@ void Fleet::Admit(GenerationId id, const std::shared_ptr<Generation>& generation
   }
   for (int index = 0; index < generation->num_prompts(); ++index) {
     owners_.emplace(PromptId(id, index), Owner{generation, index});
-    dispatcher_.Submit(PromptId(id, index), generation->TakeRequest(index));
+    dispatcher_.Submit(PromptId(id, index), generation->TakeRequest(index), std::move(keys[index]));
   }
 }
 
@@ -188,7 +198,7 @@ void Fleet::LogWorkerChanges() {
   for (const auto& [id, worker] : workers.all()) {
     const auto [logged, is_new] = logged_states_.try_emplace(id, worker.state);
     if (!is_new && std::exchange(logged->second, worker.state) == worker.state) continue;
-    LogState(worker);
+    if (dispatcher_.options().log_other_models || workers.ServesOurModel(worker.identity)) LogState(worker);
     if (!is_new) continue;
     // Ids are given out when dialling, so they do not tell which of two workers attached first.
     for (const auto& [other_id, other] : workers.all()) {
@@ -200,6 +210,7 @@ void Fleet::LogWorkerChanges() {
 // Tells the log and the other threads how the workers stand.
 void Fleet::Publish() {
   LogWorkerChanges();
+  hashed_block_size_ = dispatcher_.hashed_block_size();
   const std::lock_guard lock(published_mutex_);
   published_limits_ = dispatcher_.workers().Limits();
   published_at_ = MonotonicNow();

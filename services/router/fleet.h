@@ -27,13 +27,14 @@ namespace baton::router {
 // The RequestId of a generation's first prompt. Its other prompts have the ids that follow.
 enum class GenerationId : uint64_t {};
 
-// Every public method is thread-safe and, but for Stop, returns at once. Calls take effect in order.
+// Every public method is thread-safe and, but for Start and Stop, returns at once. Calls take effect in
+// order.
 class Fleet final : private WorkerLinks::Listener {
  public:
-  Fleet(DispatcherOptions options, std::vector<WorkerAddress> workers);
+  Fleet(DispatcherOptions options, std::vector<WorkerAddress> workers, TlsFiles cluster_tls = {});
   ~Fleet() { Stop(); }
 
-  // A refusal reaches the generation's sink like any other error.
+  // Hashes the prompts on the caller's thread. A refusal reaches the generation's sink like any other error.
   GenerationId Start(std::shared_ptr<Generation> generation);
   // Does nothing if the generation has ended.
   void Cancel(GenerationId id);
@@ -58,13 +59,13 @@ class Fleet final : private WorkerLinks::Listener {
   };
 
   void OnAttached(WorkerId id, std::string address, WorkerIdentity identity) override;
-  void OnMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs) override;
+  void OnMessage(WorkerId id, WorkerNews news) override;
   void OnDetached(WorkerId id, const absl::Status& status) override;
 
   // Runs `event` on the fleet's thread, and then carries out its effects.
   void Post(TaskQueue::Task event);
   void CarryOutEffects();
-  void Admit(GenerationId id, const std::shared_ptr<Generation>& generation);
+  void Admit(GenerationId id, const std::shared_ptr<Generation>& generation, std::vector<PromptKeys> keys);
   void Deliver(Effects::Delivery delivery, absl::Time now);
   void Retire(RequestId id);
   void Tick(absl::Time now);
@@ -79,6 +80,7 @@ class Fleet final : private WorkerLinks::Listener {
 
   std::atomic<uint64_t> next_id_ = 1;
   std::atomic<int64_t> unfinished_generations_ = 0;
+  std::atomic<int> hashed_block_size_ = 0;
   mutable std::mutex published_mutex_;
   std::optional<RequestLimits> published_limits_;
   absl::Time published_at_ = MonotonicNow();

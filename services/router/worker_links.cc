@@ -14,6 +14,7 @@
 #include "baton/cluster/v1/cluster.grpc.pb.h"
 #include "services/common/grpc_server.h"
 #include "services/common/stream.h"
+#include "services/common/tls_grpc.h"
 #include "services/common/wire.h"
 #include "services/router/threads.h"
 
@@ -59,6 +60,19 @@ WorkerLoad ReadLoad(const wire::Load& message) {
   return load;
 }
 
+WorkerNews ReadNews(const wire::WorkerMessage& message) {
+  WorkerNews news{.load = ReadLoad(message.load())};
+  news.outputs.reserve(message.outputs_size());
+  for (const wire::RequestOutput& output : message.outputs()) news.outputs.push_back(FromWire(output));
+  if (message.has_cache_events()) {
+    const wire::CacheEvents& events = message.cache_events();
+    news.cache_sequence = events.sequence();
+    news.cache_events = {.stored = {events.stored().begin(), events.stored().end()},
+                         .removed = {events.removed().begin(), events.removed().end()}};
+  }
+  return news;
+}
+
 // Returns the bytes added.
 size_t AddSubmit(const Effects::Submit& submit, wire::RouterMessage& message) {
   wire::RouterMessage::Submit& entry = *message.add_submits();
@@ -77,7 +91,8 @@ void AddCancel(const Effects::Cancel& cancel, wire::RouterMessage& message) {
 
 class GrpcWorkerLinks final : public WorkerLinks {
  public:
-  GrpcWorkerLinks(std::vector<WorkerAddress> targets, Listener* listener) : listener_(listener) {
+  GrpcWorkerLinks(std::vector<WorkerAddress> targets, Listener* listener, TlsFiles tls)
+      : listener_(listener), tls_(std::move(tls)) {
     for (WorkerAddress& address : targets) targets_.push_back({.address = std::move(address)});
   }
   ~GrpcWorkerLinks() override { Stop(); }
@@ -109,6 +124,12 @@ class GrpcWorkerLinks final : public WorkerLinks {
     }
     for (const Effects::Cancel& cancel : cancels) AddCancel(cancel, batches[cancel.worker].message);
     for (auto& [id, batch] : batches) SendTo(id, std::move(batch.message));
+  }
+
+  void Watch(WorkerId id) override {
+    wire::RouterMessage message;
+    message.set_watch_cache(true);
+    SendTo(id, std::move(message));
   }
 
   void Disconnect(WorkerId id) override {
@@ -179,18 +200,14 @@ class GrpcWorkerLinks final : public WorkerLinks {
     const WorkerId id{++last_id_};
     const auto stream = std::make_shared<AttachStream>();
     links_.emplace(id, Link{.address = address, .stream = stream, .dialled = now});
-    const auto stub = wire::Worker::NewStub(NewChannel(address));
+    const auto stub = wire::Worker::NewStub(NewChannel(address, tls_));
     stream->Start([&](auto* context, auto* reactor) { stub->async()->Attach(context, reactor); },
                   {.on_message = [this, id](const wire::WorkerMessage& message) { OnMessage(id, message); },
                    .on_closed = [this, id](const absl::Status& status) { OnClosed(id, status); }});
   }
 
   void OnMessage(WorkerId id, const wire::WorkerMessage& message) {
-    if (!EnsureAttached(id, message)) return;
-    std::vector<RequestOutput> outputs;
-    outputs.reserve(message.outputs_size());
-    for (const wire::RequestOutput& output : message.outputs()) outputs.push_back(FromWire(output));
-    listener_->OnMessage(id, ReadLoad(message.load()), std::move(outputs));
+    if (EnsureAttached(id, message)) listener_->OnMessage(id, ReadNews(message));
   }
 
   bool EnsureAttached(WorkerId id, const wire::WorkerMessage& message) {
@@ -210,10 +227,15 @@ class GrpcWorkerLinks final : public WorkerLinks {
   void OnClosed(WorkerId id, const absl::Status& status) {
     const std::lock_guard lock(mutex_);
     const auto entry = links_.extract(id);
+    const Link& link = entry.mapped();
+    const absl::Status cause = link.attached ? status : ExplainDialFailure(status, tls_);
     for (Target& target : targets_) {
-      if (target.StandsFor(entry.mapped().address)) target.last_error = status.message();
+      if (target.StandsFor(link.address)) target.last_error = cause.message();
     }
-    if (entry.mapped().attached) listener_->OnDetached(id, status);
+    if (absl::IsUnauthenticated(cause)) {
+      LOG_EVERY_N_SEC(WARNING, 10) << "cannot attach to worker " << link.address << ": " << cause.message();
+    }
+    if (link.attached) listener_->OnDetached(id, status);
     link_closed_.notify_all();
   }
 
@@ -228,6 +250,7 @@ class GrpcWorkerLinks final : public WorkerLinks {
   }
 
   Listener* const listener_;
+  const TlsFiles tls_;
   mutable std::mutex mutex_;
   std::condition_variable link_closed_;
   std::vector<Target> targets_;
@@ -239,8 +262,9 @@ class GrpcWorkerLinks final : public WorkerLinks {
 
 }  // namespace
 
-std::unique_ptr<WorkerLinks> WorkerLinks::Create(std::vector<WorkerAddress> targets, Listener* listener) {
-  return std::make_unique<GrpcWorkerLinks>(std::move(targets), listener);
+std::unique_ptr<WorkerLinks> WorkerLinks::Create(std::vector<WorkerAddress> targets, Listener* listener,
+                                                 TlsFiles tls) {
+  return std::make_unique<GrpcWorkerLinks>(std::move(targets), listener, std::move(tls));
 }
 
 }  // namespace baton::router

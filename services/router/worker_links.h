@@ -1,13 +1,17 @@
 // Keeps one Attach stream open to each address that --workers stands for.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/core/cache_events.h"
 #include "engine/core/request.h"
+#include "services/common/tls_files.h"
 #include "services/router/dispatch/dispatcher.h"
 #include "services/router/dispatch/worker_table.h"
 #include "services/router/worker_address.h"
@@ -21,6 +25,14 @@ struct UnreachedWorker {
   std::vector<std::string> resolved;
 };
 
+// What a worker says after it has introduced itself.
+struct WorkerNews {
+  WorkerLoad load;
+  std::vector<RequestOutput> outputs;
+  std::optional<uint64_t> cache_sequence;  // Unset if there are no events.
+  CacheEvents cache_events;
+};
+
 // Thread-safe. No method blocks, apart from Stop.
 class WorkerLinks {
  public:
@@ -28,14 +40,15 @@ class WorkerLinks {
   class Listener {
    public:
     virtual void OnAttached(WorkerId id, std::string address, WorkerIdentity identity) = 0;
-    virtual void OnMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs) = 0;
+    virtual void OnMessage(WorkerId id, WorkerNews news) = 0;
     virtual void OnDetached(WorkerId id, const absl::Status& status) = 0;
 
    protected:
     ~Listener() = default;
   };
 
-  static std::unique_ptr<WorkerLinks> Create(std::vector<WorkerAddress> targets, Listener* listener);
+  static std::unique_ptr<WorkerLinks> Create(std::vector<WorkerAddress> targets, Listener* listener,
+                                             TlsFiles tls = {});
   virtual ~WorkerLinks() = default;
 
   virtual void Start() = 0;
@@ -45,6 +58,8 @@ class WorkerLinks {
   // Sends each worker its share in as few messages as can hold it. What is meant for a closed stream is
   // dropped.
   virtual void Send(std::span<const Effects::Submit> submits, std::span<const Effects::Cancel> cancels) = 0;
+  // Asks for the worker's whole cache, and then its changes.
+  virtual void Watch(WorkerId id) = 0;
   // The address is then dialled again.
   virtual void Disconnect(WorkerId id) = 0;
 

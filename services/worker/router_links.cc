@@ -8,8 +8,12 @@
 namespace baton {
 
 RouterLinks::RouterLinks(Engine& engine, PeerLinks& peers, wire::Identity self,
-                         std::function<wire::Load()> read_load)
-    : engine_(engine), peers_(peers), self_(std::move(self)), read_load_(std::move(read_load)) {}
+                         std::function<wire::Load()> read_load, bool has_prefix_cache)
+    : engine_(engine),
+      peers_(peers),
+      self_(std::move(self)),
+      read_load_(std::move(read_load)),
+      has_prefix_cache_(has_prefix_cache) {}
 
 grpc::ServerBidiReactor<wire::RouterMessage, wire::WorkerMessage>* RouterLinks::Accept(
     grpc::CallbackServerContext* context) {
@@ -48,6 +52,17 @@ void RouterLinks::Publish(const std::vector<RequestOutput>& outputs) {
   }
 }
 
+void RouterLinks::Publish(const CacheEvents& events) {
+  const std::scoped_lock lock(mutex_);
+  for (const BlockKey key : events.removed) cached_.erase(key);
+  cached_.insert(events.stored.begin(), events.stored.end());
+  for (Link& link : links_) {
+    if (!link.cache_feed) continue;
+    link.cache_feed->Add(events);
+    if (link.requests.empty()) SendDraft(link);
+  }
+}
+
 void RouterLinks::SendHeartbeats() {
   const std::scoped_lock lock(mutex_);
   for (Link& link : links_) SendDraft(link);
@@ -74,7 +89,14 @@ void RouterLinks::OnMessage(Link& link, const wire::RouterMessage& message) {
     Submit(link, submit);
   }
   for (const wire::RouterMessage::Cancel& cancel : message.cancels()) Cancel(link, cancel);
+  if (message.watch_cache() && has_prefix_cache_) Watch(link);
   if (!link.draft.outputs().empty()) SendDraft(link);
+}
+
+void RouterLinks::Watch(Link& link) {
+  link.cache_feed.emplace().Add({.stored = {cached_.begin(), cached_.end()}});
+  // In pieces, so that a large cache does not hold up the router's streams.
+  while (link.cache_feed->has_news()) SendDraft(link);
 }
 
 void RouterLinks::Submit(Link& link, const wire::RouterMessage::Submit& submit) {
@@ -108,6 +130,8 @@ void RouterLinks::Cancel(Link& link, const wire::RouterMessage::Cancel& cancel) 
 
 void RouterLinks::SendDraft(Link& link) {
   *link.draft.mutable_load() = read_load_();
+  if (link.cache_feed && link.cache_feed->has_news())
+    *link.draft.mutable_cache_events() = link.cache_feed->Take();
   link.stream->Send(std::exchange(link.draft, wire::WorkerMessage()));
 }
 

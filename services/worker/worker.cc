@@ -24,6 +24,7 @@
 #include "services/common/net.h"
 #include "services/common/process.h"
 #include "services/common/stream.h"
+#include "services/common/tls_flags.h"
 #include "services/common/wire.h"
 #include "services/worker/peer_links.h"
 #include "services/worker/router_links.h"
@@ -90,10 +91,11 @@ class WorkerService final : public Worker, private wire::Worker::CallbackService
 
   absl::Status StartServers() {
     const std::string& host = options_.engine.host;
-    ABSL_ASSIGN_OR_RETURN(
-        grpc_, GrpcServer::Start(
-                   {.host = host, .port = options_.port, .health_names = {wire::Worker::service_full_name()}},
-                   {static_cast<grpc::Service*>(this)}));
+    ABSL_ASSIGN_OR_RETURN(grpc_, GrpcServer::Start({.host = host,
+                                                    .port = options_.port,
+                                                    .tls = options_.cluster_tls,
+                                                    .health_names = {wire::Worker::service_full_name()}},
+                                                   {static_cast<grpc::Service*>(this)}));
     ABSL_ASSIGN_OR_RETURN(http_, HttpServer::Start({.host = host,
                                                     .port = options_.metrics_port,
                                                     .port_flag = "--metrics-port",
@@ -112,8 +114,9 @@ class WorkerService final : public Worker, private wire::Worker::CallbackService
     ABSL_ASSIGN_OR_RETURN(engine_, create_engine(options_.engine, this));
     const EngineInfo& info = engine_->Info();
     const wire::Identity identity = NewIdentity(role_, options_.engine.model, info);
-    peers_ = std::make_unique<PeerLinks>(*engine_, identity);
-    routers_ = std::make_unique<RouterLinks>(*engine_, *peers_, identity, [this] { return ReadLoad(); });
+    peers_ = std::make_unique<PeerLinks>(*engine_, identity, options_.cluster_tls);
+    routers_ = std::make_unique<RouterLinks>(
+        *engine_, *peers_, identity, [this] { return ReadLoad(); }, options_.engine.enable_prefix_caching);
     Enter(Phase::kServing);
     ticker_ = std::thread([this] {
       while (!stop_ticking_.WaitForNotificationWithTimeout(kTick)) Tick();
@@ -159,6 +162,7 @@ class WorkerService final : public Worker, private wire::Worker::CallbackService
                        : Refuse<wire::PeerMessage, wire::PeerMessage>(context, status);
   }
 
+  void OnCacheEvents(const CacheEvents& events) override { routers_->Publish(events); }
   void OnOutputs(std::vector<RequestOutput> outputs) override { routers_->Publish(outputs); }
   void OnHandoffMessage(PeerId peer, HandoffMessage message) override { peers_->Send(peer, message); }
   void OnHandoffRecord(const HandoffRecord& record) override { metrics_.Record(record); }
@@ -176,7 +180,7 @@ class WorkerService final : public Worker, private wire::Worker::CallbackService
               .body = "this port serves /metrics, /health and /live\n"};
     }
     if (phase_ == Phase::kLoading) return metrics_.Render({}, 0);
-    return metrics_.Render(engine_->Stats(), peers_->PairedCount());
+    return metrics_.Render(engine_->Stats(), peers_->PairedCount(), engine_->StepAge());
   }
 
   // Each of these three is stricter than the one before.
@@ -295,6 +299,7 @@ void ServeUntilStopSignal(const Worker& worker) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Listen(WorkerRole role, const WorkerOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckClusterTls(options.cluster_tls));
   auto worker = std::make_unique<WorkerService>(role, options);
   ABSL_RETURN_IF_ERROR(worker->StartServers());
   return worker;

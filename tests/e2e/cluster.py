@@ -38,10 +38,10 @@ class Scrape:
 class Service:
     """One process, which picks its own ports. Its log is the file `log`."""
 
-    def __init__(self, command, stem, env=None):
+    def __init__(self, command, stem, env=None, port=None):
         self.log = stem.with_suffix(".log")
         self._ready_file = stem.with_suffix(".json")
-        self._command = [*map(str, command), "--port=0", f"--ready-file={self._ready_file}"]
+        self._command = [*map(str, command), f"--port={port or 0}", f"--ready-file={self._ready_file}"]
         self._env = {**os.environ, **(env or {})}
         self._spawn()
 
@@ -130,7 +130,12 @@ class Cluster:
 
     def status_of(self, worker):
         """The worker's entry in the router's /status."""
-        return next(w for w in HTTP.get(f"{self.url}/status").json()["workers"] if w["address"] == worker.address)
+
+        def entries():
+            return [w for w in HTTP.get(f"{self.url}/status").json()["workers"] if w["address"] == worker.address]
+
+        # A worker that has just answered its dial is for a moment neither connecting nor attached.
+        return wait_for(entries, f"{worker.log.stem} to be listed")[0]
 
     def wait_state(self, worker, state):
         wait_for(lambda: self.status_of(worker)["state"] == state, f"{worker.log.stem} to be {state}")

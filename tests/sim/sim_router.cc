@@ -66,7 +66,8 @@ bool SimRouter::KnowsEveryWorker() const {
 
 bool SimRouter::GaugesAreZero() const {
   for (const auto& [id, worker] : dispatcher_.workers().all()) {
-    if (worker.own_work != 0 || (worker.InUse() && worker.others_work != 0)) return false;
+    if (worker.own_work != router::Work() || (worker.InUse() && worker.others_work != router::Work()))
+      return false;
   }
   return dispatcher_.waiting_requests() == 0 && dispatcher_.running_requests() == 0;
 }

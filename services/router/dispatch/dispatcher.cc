@@ -17,21 +17,33 @@ constexpr absl::Duration kRememberLostWorkers = absl::Minutes(5);
 
 }  // namespace
 
-std::string_view Name(Disaggregation mode) {
-  if (mode == Disaggregation::kAuto) return "auto";
-  return mode == Disaggregation::kAlways ? "always" : "never";
-}
-
 absl::Status NoDecodeWorkerError() {
   return absl::UnavailableError(
       "no decode worker is ready; try again shortly, or see /status for the state of each of --workers");
 }
 
 Dispatcher::Dispatcher(DispatcherOptions options)
-    : options_(std::move(options)), workers_(options_.model_names, options_.model_metadata) {}
+    : options_(std::move(options)),
+      workers_(options_.model_names, options_.model_metadata),
+      index_(options_.placement.max_indexed_blocks) {}
 
 void Dispatcher::AddWorker(WorkerId id, std::string address, WorkerIdentity identity, absl::Time now) {
-  workers_.Add(id, std::move(address), std::move(identity), now);
+  const Worker& worker = workers_.Add(id, std::move(address), std::move(identity), now);
+  if (worker.InUse() && IsCacheAware()) effects_.watches.push_back(id);
+}
+
+void Dispatcher::OnCacheEvents(WorkerId id, uint64_t sequence, const CacheEvents& events) {
+  const Worker* worker = workers_.Find(id);
+  if (worker == nullptr || !worker->InUse() || !IsCacheAware()) return;
+  if (sequence == 0) {
+    index_.Clear(worker->slot);
+  } else if (sequence != worker->next_cache_events) {
+    // Once for each gap. Until the answer comes, what the index has is still the best guess.
+    if (worker->next_cache_events) effects_.watches.push_back(id);
+    return workers_.SetNextCacheEvents(id, std::nullopt);
+  }
+  index_.Apply(worker->slot, events);
+  workers_.SetNextCacheEvents(id, sequence + 1);
 }
 
 void Dispatcher::OnWorkerMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs,
@@ -59,9 +71,12 @@ void Dispatcher::RemoveWorker(WorkerId id, std::string_view reason, absl::Time n
   }
 
   std::vector<RequestId> orphans;
-  for (const auto& [request_id, flight] : flights_) {
+  // The next worker may get this one's slot, so no claim on it can stay.
+  for (auto& [request_id, flight] : flights_) {
     if (flight.tried.back() == id) orphans.push_back(request_id);
+    if (flight.prefill && flight.prefill->worker == id) Unbook(flight, *flight.prefill);
   }
+  index_.Clear(worker->slot);
   std::ranges::sort(orphans);  // Oldest first, and the same in every run.
   const std::string cause = absl::StrCat("decode worker ", worker->address, " was lost (", reason, ")");
   for (const RequestId orphan : orphans) Migrate(orphan, cause, was_draining);
@@ -92,8 +107,10 @@ absl::Status Dispatcher::Admit(int count) const {
   return absl::OkStatus();
 }
 
-void Dispatcher::Submit(RequestId id, Request request) {
-  const auto [entry, is_new] = flights_.try_emplace(id, Flight{.request = std::move(request)});
+void Dispatcher::Submit(RequestId id, Request request, PromptKeys keys) {
+  if (keys.block_size != hashed_block_size()) keys = HashPrompt(request, hashed_block_size());
+  const auto [entry, is_new] =
+      flights_.try_emplace(id, Flight{.request = std::move(request), .keys = std::move(keys)});
   CHECK(is_new);
   ++waiting_;
   if (!Place(id, entry->second)) Fail(id, NoDecodeWorkerError());
@@ -122,32 +139,57 @@ void Dispatcher::CancelChoice(RequestId id, int choice_index) {
 Effects Dispatcher::TakeEffects() { return std::exchange(effects_, {}); }
 
 bool Dispatcher::Place(RequestId id, Flight& flight) {
-  const Request& request = flight.request;
-  const Worker* decode = workers_.PickDecode(request, flight.tried);
-  if (decode == nullptr) return false;
-  Effects::Submit submit{.worker = decode->id, .id = id, .request = request};
-  workers_.AddWork(decode->id, std::ssize(request.choices));
+  const Placer placer(options_.placement, workers_, index_, flight.request, flight.keys);
+  const bool always_sent =
+      options_.disaggregation == Disaggregation::kAlways && !workers_.ready(WorkerRole::kPrefill).empty();
+  const Placer::Pick decode = placer.PickDecode(flight.tried, !always_sent);
+  if (decode.worker == nullptr) return false;
+  const Placer::Pick prefill = PickPrefill(placer, decode);
 
-  if (const Worker* prefill =
-          WantsPrefillWorker(request) ? workers_.PickPrefill(request, *decode) : nullptr) {
-    submit.prefill_address = prefill->address;
-    submit.prefill_incarnation = prefill->identity.incarnation;
-    flight.prefill = prefill->id;
-    workers_.AddWork(prefill->id, std::ssize(request.prompt));
+  Effects::Submit submit{.worker = decode.worker->id, .id = id, .request = flight.request};
+  workers_.AddWork(submit.worker, {.sequences = std::ssize(flight.request.choices)});
+  flight.decode = Book(flight, decode, /*computes_prompt=*/prefill.worker == nullptr);
+  if (prefill.worker != nullptr) {
+    submit.prefill_address = prefill.worker->address;
+    submit.prefill_incarnation = prefill.worker->identity.incarnation;
+    flight.prefill = Book(flight, prefill, /*computes_prompt=*/true);
   }
-  flight.unannounced = Placement{.decode_worker = decode->address,
+  flight.unannounced = Placement{.decode_worker = decode.worker->address,
                                  .prefill_worker = submit.prefill_address,
                                  .migrations = static_cast<int>(flight.tried.size())};
-  flight.tried.push_back(decode->id);
+  flight.tried.push_back(submit.worker);
   effects_.submits.push_back(std::move(submit));
   return true;
 }
 
-bool Dispatcher::WantsPrefillWorker(const Request& request) const {
-  if (options_.disaggregation == Disaggregation::kAuto) {
-    return std::ssize(request.prompt) > options_.max_local_prompt_tokens;
+Placer::Pick Dispatcher::PickPrefill(const Placer& placer, const Placer::Pick& decode) const {
+  if (options_.disaggregation == Disaggregation::kAlways) return placer.PickPrefill(decode);
+  if (options_.disaggregation == Disaggregation::kNever) return {};
+  if (decode.uncached_tokens <= options_.max_local_prompt_tokens) return {};
+  const Placer::Pick prefill = placer.PickPrefill(decode);
+  return prefill.worker != nullptr && placer.IsWorthSending(decode, prefill) ? prefill : Placer::Pick();
+}
+
+Dispatcher::Booking Dispatcher::Book(const Flight& flight, const Placer::Pick& pick, bool computes_prompt) {
+  const Worker& worker = *pick.worker;
+  Booking booking = {
+      .worker = worker.id, .slot = worker.slot, .tokens = computes_prompt ? pick.uncached_tokens : 0};
+  // A worker that tells of no cache may have none.
+  if (worker.next_cache_events && worker.identity.block_size == flight.keys.block_size) {
+    booking.claimed_blocks = index_.Claim(worker.slot, flight.keys.keys);
   }
-  return options_.disaggregation == Disaggregation::kAlways;
+  workers_.AddWork(worker.id, {.tokens = booking.tokens});
+  workers_.CountPick(worker.id, pick.uncached_tokens);
+  return booking;
+}
+
+void Dispatcher::ReleaseTokens(Booking& booking) {
+  if (booking.tokens > 0) workers_.AddWork(booking.worker, {.tokens = -std::exchange(booking.tokens, 0)});
+}
+
+void Dispatcher::Unbook(const Flight& flight, Booking& booking) {
+  ReleaseTokens(booking);
+  index_.Release(booking.slot, std::span(flight.keys.keys).first(std::exchange(booking.claimed_blocks, 0)));
 }
 
 void Dispatcher::OnOutput(WorkerId worker, RequestOutput output) {
@@ -162,14 +204,14 @@ void Dispatcher::OnOutput(WorkerId worker, RequestOutput output) {
     --waiting_;
     flight.request.sampling.prompt_logprobs.reset();
   }
-  if (!output.choices.empty()) ReleasePrefillWork(flight);
+  if (!output.choices.empty()) ReleasePromptWork(flight);
   RecordChoices(flight, output.choices);
 
   const bool worker_finished = output.finished;
   const absl::Status error = std::exchange(output.error, absl::OkStatus());
   const bool complete = flight.request.choices.empty();
   output.finished = complete;
-  if (output.prompt || output.transfer || !output.choices.empty()) {
+  if (output.prompt || output.transfer || output.preemptions > 0 || !output.choices.empty()) {
     effects_.deliveries.push_back({std::move(output), std::exchange(flight.unannounced, std::nullopt)});
   }
 
@@ -204,7 +246,7 @@ void Dispatcher::RecordChoices(Flight& flight, std::vector<ChoiceOutput>& choice
 bool Dispatcher::DropChoice(Flight& flight, int choice_index) {
   const auto is_it = [&](const Choice& choice) { return choice.index == choice_index; };
   if (std::erase_if(flight.request.choices, is_it) == 0) return false;
-  workers_.AddWork(flight.tried.back(), -1);
+  workers_.AddWork(flight.tried.back(), {.sequences = -1});
   return true;
 }
 
@@ -217,7 +259,8 @@ void Dispatcher::Migrate(RequestId id, std::string_view reason, bool was_drainin
   } else if (Place(id, flight)) {
     ++migrations_;
   } else {
-    Fail(id, absl::UnavailableError(absl::StrCat(reason, ", and no other can take the request")));
+    Fail(id, absl::UnavailableError(
+                 absl::StrCat(reason, ", and no other with its weights can take the request")));
   }
 }
 
@@ -226,15 +269,16 @@ void Dispatcher::Fail(RequestId id, absl::Status error) {
   Forget(id);
 }
 
-void Dispatcher::ReleasePrefillWork(Flight& flight) {
-  if (!flight.prefill) return;
-  workers_.AddWork(*flight.prefill, -std::ssize(flight.request.prompt));
+void Dispatcher::ReleasePromptWork(Flight& flight) {
+  ReleaseTokens(flight.decode);
+  if (flight.prefill) Unbook(flight, *flight.prefill);
   flight.prefill.reset();
 }
 
 void Dispatcher::ReleaseWork(Flight& flight) {
-  ReleasePrefillWork(flight);
-  workers_.AddWork(flight.tried.back(), -std::ssize(flight.request.choices));
+  ReleasePromptWork(flight);
+  Unbook(flight, flight.decode);
+  workers_.AddWork(flight.tried.back(), {.sequences = -std::ssize(flight.request.choices)});
 }
 
 void Dispatcher::Forget(RequestId id) {

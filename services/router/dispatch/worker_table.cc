@@ -1,7 +1,6 @@
 #include "services/router/dispatch/worker_table.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -10,6 +9,9 @@
 
 namespace baton::router {
 namespace {
+
+// Each time that the workers of a role have had one request each, their intake keeps this share of itself.
+constexpr double kIntakeKept = 0.95;
 
 // One spelling for "org/name", "org/name/" and that model's folder in a Hugging Face cache.
 std::string CanonicalModelName(std::string_view name) {
@@ -24,8 +26,11 @@ std::string CanonicalModelName(std::string_view name) {
   return std::string(name);
 }
 
-bool IsReady(const Worker& worker, WorkerRole role) {
-  return worker.state == WorkerState::kReady && worker.identity.role == role;
+std::string_view HostOf(std::string_view address) { return address.substr(0, address.rfind(':')); }
+
+std::string_view WeightsOf(const WorkerIdentity& identity) {
+  const auto weights = identity.fingerprint.find("weights");
+  return weights == identity.fingerprint.end() ? std::string_view() : weights->second;
 }
 
 }  // namespace
@@ -61,10 +66,39 @@ const Worker& WorkerTable::Add(WorkerId id, std::string address, WorkerIdentity 
                 .identity = std::move(identity),
                 .state = reason ? WorkerState::kIgnored : WorkerState::kReady,
                 .detail = reason.value_or(""),
-                .last_heard = now};
+                .last_heard = now,
+                .slot = FreeSlot()};
+  worker.kinds = KindsOf(worker);
+  // As the others', or a newcomer would draw requests away from their caches.
+  const std::span<const Worker* const> peers = ready(worker.identity.role);
+  if (!peers.empty()) worker.intake = std::ranges::min(peers, {}, &Worker::intake)->intake;
   const auto [entry, is_new] = workers_.emplace(id, std::move(worker));
   CHECK(is_new);
+  OnStateChanged();
   return entry->second;
+}
+
+Worker::Kinds WorkerTable::KindsOf(const Worker& worker) {
+  const WorkerIdentity& identity = worker.identity;
+  const int fresh = ++last_kind_;
+  Worker::Kinds kinds = {fresh, fresh, fresh, fresh};
+  for (const auto& [id, other] : workers_) {
+    if (kinds.fingerprint == fresh && other.identity.fingerprint == identity.fingerprint) {
+      kinds.fingerprint = other.kinds.fingerprint;
+    }
+    if (WeightsOf(other.identity) == WeightsOf(identity)) kinds.weights = other.kinds.weights;
+    if (other.identity.numerics_id == identity.numerics_id) kinds.numerics = other.kinds.numerics;
+    if (HostOf(other.address) == HostOf(worker.address)) kinds.host = other.kinds.host;
+  }
+  return kinds;
+}
+
+int WorkerTable::FreeSlot() const {
+  std::vector<bool> taken(workers_.size() + 1);
+  for (const auto& [id, worker] : workers_) {
+    if (worker.InUse() && worker.slot < std::ssize(taken)) taken[worker.slot] = true;
+  }
+  return static_cast<int>(std::find(taken.begin(), taken.end(), false) - taken.begin());
 }
 
 bool WorkerTable::ServesOurModel(const WorkerIdentity& identity) const {
@@ -91,11 +125,15 @@ std::optional<std::string> WorkerTable::ReasonToIgnore(const WorkerIdentity& ide
 
 void WorkerTable::Report(WorkerId id, WorkerLoad load, absl::Time now) {
   Worker& worker = workers_.at(id);
-  const int64_t work = worker.identity.role == WorkerRole::kDecode
-                           ? load.running_sequences + load.waiting_sequences
-                           : load.queued_tokens;
-  worker.others_work = std::max<int64_t>(0, work - worker.own_work);
-  if (load.draining && worker.state == WorkerState::kReady) worker.state = WorkerState::kDraining;
+  if (worker.identity.role == WorkerRole::kDecode) {
+    worker.others_work.sequences =
+        std::max<int64_t>(0, load.running_sequences + load.waiting_sequences - worker.own_work.sequences);
+  }
+  worker.others_work.tokens = std::max<int64_t>(0, load.queued_tokens - worker.own_work.tokens);
+  if (load.draining && worker.state == WorkerState::kReady) {
+    worker.state = WorkerState::kDraining;
+    OnStateChanged();
+  }
   worker.load = std::move(load);
   worker.last_heard = now;
 }
@@ -105,6 +143,7 @@ void WorkerTable::MarkLost(WorkerId id, std::string reason, absl::Time now) {
   worker.state = WorkerState::kLost;
   worker.detail = std::move(reason);
   worker.last_heard = now;
+  OnStateChanged();
 }
 
 void WorkerTable::ForgetLostBefore(absl::Time time) {
@@ -117,50 +156,46 @@ void WorkerTable::Excuse(absl::Duration pause, absl::Time now) {
   for (auto& [id, worker] : workers_) worker.last_heard = std::min(worker.last_heard + pause, now);
 }
 
-void WorkerTable::AddWork(WorkerId id, int64_t work) {
-  if (const auto entry = workers_.find(id); entry != workers_.end()) entry->second.own_work += work;
+void WorkerTable::AddWork(WorkerId id, Work work) {
+  const auto entry = workers_.find(id);
+  if (entry == workers_.end()) return;
+  entry->second.own_work.sequences += work.sequences;
+  entry->second.own_work.tokens += work.tokens;
 }
 
-template <typename Eligible>
-const Worker* WorkerTable::Pick(WorkerRole role, const Worker* like, Eligible eligible) {
-  // Lowest first. Equally loaded workers take turns.
-  const auto rank = [&](const Worker& worker) {
-    return std::tuple(like != nullptr && worker.identity.fingerprint != like->identity.fingerprint,
-                      like != nullptr && worker.identity.numerics_id != like->identity.numerics_id,
-                      worker.own_work + worker.others_work, worker.last_picked);
-  };
-  Worker* best = nullptr;
-  for (auto& [id, worker] : workers_) {
-    if (!IsReady(worker, role) || !eligible(worker)) continue;
-    if (best == nullptr || rank(worker) < rank(*best)) best = &worker;
+void WorkerTable::CountPick(WorkerId id, int uncached_tokens) {
+  Worker& picked = workers_.at(id);
+  picked.last_picked = ++picks_;
+  picked.intake += uncached_tokens;
+  const WorkerRole role = picked.identity.role;
+  size_t& picks = picks_since_fading_[static_cast<int>(role)];
+  if (++picks < ready(role).size()) return;
+  picks = 0;
+  for (auto& [other_id, worker] : workers_) {
+    if (worker.identity.role == role) worker.intake *= kIntakeKept;
   }
-  if (best != nullptr) best->last_picked = ++picks_;
-  return best;
 }
 
-const Worker* WorkerTable::PickDecode(const Request& request, std::span<const WorkerId> tried) {
-  const int64_t length = std::ssize(request.prompt) + request.sampling.max_tokens;
-  return Pick(WorkerRole::kDecode, tried.empty() ? nullptr : Find(tried.back()), [&](const Worker& worker) {
-    return length <= worker.identity.limits.max_model_len && std::ranges::count(tried, worker.id) == 0;
-  });
+void WorkerTable::SetNextCacheEvents(WorkerId id, std::optional<uint64_t> sequence) {
+  workers_.at(id).next_cache_events = sequence;
 }
 
-const Worker* WorkerTable::PickPrefill(const Request& request, const Worker& decode) {
-  return Pick(WorkerRole::kPrefill, &decode, [&](const Worker& worker) {
-    return std::ssize(request.prompt) < worker.identity.limits.max_model_len &&
-           worker.identity.fingerprint == decode.identity.fingerprint;
-  });
-}
-
-std::optional<RequestLimits> WorkerTable::Limits() const {
-  std::optional<RequestLimits> limits;
+void WorkerTable::OnStateChanged() {
+  ready_ = {};
   for (const auto& [id, worker] : workers_) {
-    if (!IsReady(worker, WorkerRole::kDecode)) continue;
-    if (!limits) limits = worker.identity.limits;
-    limits->vocab_size = std::min(limits->vocab_size, worker.identity.limits.vocab_size);
-    limits->max_model_len = std::min(limits->max_model_len, worker.identity.limits.max_model_len);
+    if (worker.state == WorkerState::kReady)
+      ready_[static_cast<int>(worker.identity.role)].push_back(&worker);
   }
-  return limits;
+  limits_.reset();
+  block_size_ = 0;
+  std::map<int, int> block_sizes;
+  for (const Worker* worker : ready(WorkerRole::kDecode)) {
+    const WorkerIdentity& identity = worker->identity;
+    if (!limits_) limits_ = identity.limits;
+    limits_->vocab_size = std::min(limits_->vocab_size, identity.limits.vocab_size);
+    limits_->max_model_len = std::min(limits_->max_model_len, identity.limits.max_model_len);
+    if (++block_sizes[identity.block_size] > block_sizes[block_size_]) block_size_ = identity.block_size;
+  }
 }
 
 const Worker* WorkerTable::Find(WorkerId id) const {

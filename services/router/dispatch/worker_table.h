@@ -1,6 +1,7 @@
-// What a router knows of its workers, and which of them should take a request.
+// What a router knows of its workers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -60,8 +61,27 @@ struct WorkerLoad {
   bool draining = false;
 };
 
+// What a worker has to do.
+struct Work {
+  int64_t sequences = 0;  // On decode workers only.
+  int64_t tokens = 0;     // Yet to compute.
+
+  bool operator==(const Work&) const = default;
+};
+
 struct Worker {
+  // Equal numbers stand for equal things, and are quicker to compare.
+  struct Kinds {
+    int fingerprint = 0;
+    int weights = 0;
+    int numerics = 0;
+    int host = 0;
+  };
+
   bool InUse() const { return state == WorkerState::kReady || state == WorkerState::kDraining; }
+  Work work() const {
+    return {own_work.sequences + others_work.sequences, own_work.tokens + others_work.tokens};
+  }
 
   WorkerId id{};
   std::string address;
@@ -71,11 +91,16 @@ struct Worker {
   WorkerLoad load;
   absl::Time last_heard;
 
-  // Work is sequences on a decode worker and prompt tokens on a prefill worker. This router's share is known
-  // at once, so a burst spreads out before any report could tell of it.
-  int64_t own_work = 0;
-  int64_t others_work = 0;  // As of the last report.
+  int slot = 0;  // Small, and no other worker's while this one is in use.
+  Kinds kinds;
+  // This router's share is known at once, so a burst spreads out before any report could tell of it.
+  Work own_work;
+  Work others_work;  // As of the last report.
+  // The uncached tokens that this router has lately sent it, each fading as later requests are placed.
+  double intake = 0;
   uint64_t last_picked = 0;
+  // The number that its next cache events must have. Unset until it has begun to send them.
+  std::optional<uint64_t> next_cache_events;
 };
 
 // A folder's path means nothing on another host. So where the router or a worker was given one, they serve
@@ -89,6 +114,8 @@ class WorkerTable {
  public:
   // A worker is used if its --model is one of `model_names`, or if `metadata` matches.
   explicit WorkerTable(std::vector<std::string> model_names, ModelMetadata metadata = {});
+  WorkerTable(const WorkerTable&) = delete;
+  WorkerTable& operator=(const WorkerTable&) = delete;
 
   // Takes the place of any lost worker at the same address.
   const Worker& Add(WorkerId id, std::string address, WorkerIdentity identity, absl::Time now);
@@ -98,29 +125,37 @@ class WorkerTable {
   // Does not count the `pause` that has just ended as anybody's silence.
   void Excuse(absl::Duration pause, absl::Time now);
   // Does nothing if the worker has been forgotten.
-  void AddWork(WorkerId id, int64_t work);
-
-  // The least loaded ready decode worker that `request` fits, or null. `tried` are the workers that have had
-  // the request: they are left out, and one that computes as the last of them does is preferred.
-  const Worker* PickDecode(const Request& request, std::span<const WorkerId> tried);
-  // The least loaded ready prefill worker that can hand `request` to `decode`, or null.
-  const Worker* PickPrefill(const Request& request, const Worker& decode);
+  void AddWork(WorkerId id, Work work);
+  // The worker has been given a request, `uncached_tokens` of whose prompt will enter its cache.
+  void CountPick(WorkerId id, int uncached_tokens);
+  void SetNextCacheEvents(WorkerId id, std::optional<uint64_t> sequence);
 
   // What every ready decode worker accepts. Unset if there is none.
-  std::optional<RequestLimits> Limits() const;
+  std::optional<RequestLimits> Limits() const { return limits_; }
+  // The commonest among the ready decode workers, or 0.
+  int block_size() const { return block_size_; }
   const Worker* Find(WorkerId id) const;
+  bool ServesOurModel(const WorkerIdentity& identity) const;
   const std::map<WorkerId, Worker>& all() const { return workers_; }
+  std::span<const Worker* const> ready(WorkerRole role) const { return ready_[static_cast<int>(role)]; }
 
  private:
-  bool ServesOurModel(const WorkerIdentity& identity) const;
   std::optional<std::string> ReasonToIgnore(const WorkerIdentity& identity) const;
-  template <typename Eligible>
-  const Worker* Pick(WorkerRole role, const Worker* like, Eligible eligible);
+  Worker::Kinds KindsOf(const Worker& worker);
+  int FreeSlot() const;
+  void OnStateChanged();
 
   std::vector<std::string> model_names_;
   ModelMetadata metadata_;
   std::map<WorkerId, Worker> workers_;  // Ordered, so that a simulation replays exactly.
   uint64_t picks_ = 0;
+  int last_kind_ = 0;
+  std::array<size_t, 2> picks_since_fading_{};  // By role.
+
+  // These follow from `workers_`.
+  std::array<std::vector<const Worker*>, 2> ready_;  // By role.
+  std::optional<RequestLimits> limits_;
+  int block_size_ = 0;
 };
 
 }  // namespace baton::router

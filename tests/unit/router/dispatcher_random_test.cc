@@ -101,7 +101,7 @@ class World {
     }
     EXPECT_TRUE(clients_.empty());
     for (const auto& [id, worker] : workers_) EXPECT_TRUE(!worker.alive || worker.running.empty());
-    for (const auto& [id, worker] : dispatcher_.workers().all()) EXPECT_EQ(worker.own_work, 0);
+    for (const auto& [id, worker] : dispatcher_.workers().all()) EXPECT_EQ(worker.own_work, Work());
   }
 
   int64_t migrations() const { return dispatcher_.migrations(); }
