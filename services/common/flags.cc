@@ -121,6 +121,11 @@ Flag& Flag::OneOf(std::vector<std::string> values) {
   return *this;
 }
 
+Flag& Flag::Verbatim() {
+  verbatim_ = true;
+  return *this;
+}
+
 Flag& Flag::Check(std::function<absl::Status(std::string_view)> check) {
   checks_.push_back(std::move(check));
   return *this;
@@ -131,7 +136,8 @@ absl::Status Flag::Set(const std::string& text) {
   if (Holds<List>(target_) && given_.empty()) std::get<List*>(*target_)->clear();
   given_.push_back(text);
 
-  absl::Status status = std::visit([&](auto* target) { return Store(text, *target); }, *target_);
+  absl::Status status = verbatim_ ? Store(text, std::get<List*>(*target_)->emplace_back())
+                                  : std::visit([&](auto* target) { return Store(text, *target); }, *target_);
   if (required_ && text.empty()) status.Update(InvalidArgument("must not be empty"));
   if (!allowed_.empty() && std::ranges::find(allowed_, text) == allowed_.end()) {
     status.Update(InvalidArgument("must be ", absl::StrJoin(allowed_, " or ")));
@@ -204,7 +210,7 @@ class FlagParser {
       return Holds<List>(flag.target_) ? option->take_all()->allow_extra_args() : option;
     }
     const char* type = std::visit([](const auto* value) { return TypeName(value); }, target);
-    return option->take_all()->group(flag.section_)->option_text(type);
+    return option->take_all()->group(flag.section_)->option_text(flag.verbatim_ ? "A B" : type);
   }
 
   // Spells each flag as it was declared, turns "--no-x" into "--x=false", and gives a value its own argument.

@@ -35,6 +35,8 @@ class Flag {
   Flag& Range(double min, double max);
   Flag& AtLeast(double min);
   Flag& OneOf(std::vector<std::string> values);
+  // For a list whose values may hold commas: each argument is one value.
+  Flag& Verbatim();
   // Runs on the flag's text once the target is set. The error's message completes "--name is 'text' but ...".
   Flag& Check(std::function<absl::Status(std::string_view text)> check);
 
@@ -49,6 +51,7 @@ class Flag {
   std::string section_;
   std::optional<FlagTarget> target_;  // Unset for a refused flag, whose help is the reason.
   bool required_ = false;
+  bool verbatim_ = false;
   std::vector<std::string> allowed_;
   std::vector<std::function<absl::Status(std::string_view)>> checks_;
   std::vector<std::string> given_;

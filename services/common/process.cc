@@ -17,47 +17,12 @@
 #include <system_error>
 
 #include "absl/log/check.h"
-#include "absl/log/globals.h"
-#include "absl/log/initialize.h"
-#include "absl/log/log_entry.h"
-#include "absl/log/log_sink.h"
-#include "absl/log/log_sink_registry.h"
-#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "services/common/log.h"
 
 namespace baton {
 namespace {
-
-// One write per line, so that the lines of processes that share a terminal do not interleave.
-void PrintLine(std::string line) {
-  line += '\n';
-  std::fwrite(line.data(), 1, line.size(), stderr);
-}
-
-std::string& ProcessName() {
-  static auto* const name = new std::string("baton");
-  return *name;
-}
-
-class ShortLineSink final : public absl::LogSink {
- public:
-  void Send(const absl::LogEntry& entry) override {
-    const absl::LogSeverity severity = entry.log_severity();
-    if (severity == absl::LogSeverity::kFatal) return;  // Abseil prints these, with their place and stack.
-    // gRPC notes every connection that a peer closes, which our own lines already say more plainly.
-    if (severity == absl::LogSeverity::kInfo && absl::StrContains(entry.source_filename(), "src/core/ext/"))
-      return;
-    const std::string_view mark = severity == absl::LogSeverity::kInfo      ? ""
-                                  : severity == absl::LogSeverity::kWarning ? "warning: "
-                                                                            : "error: ";
-    PrintLine(absl::StrCat(absl::FormatTime("%H:%M:%E3S ", entry.timestamp(), zone_), ProcessName(), ": ",
-                           mark, entry.text_message()));
-  }
-
- private:
-  const absl::TimeZone zone_ = absl::LocalTimeZone();
-};
 
 // A handler, not a blocked mask and sigwait, because a mask would be inherited by the programs that we start.
 std::atomic<int> stop_event = -1;  // An eventfd that is never read, so that it stays readable.
@@ -111,12 +76,7 @@ void InitProcess(std::string_view name) {
   HandleSignal(SIGINT, OnStopSignal);
   HandleSignal(SIGTERM, OnStopSignal);
   RaiseDescriptorLimit();
-
-  ProcessName() = name;
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
-  static auto* const sink = new ShortLineSink;
-  absl::AddLogSink(sink);
+  InitLog(name);
 }
 
 void CatchStopSignals() {
@@ -138,7 +98,7 @@ bool WaitForStopSignal(absl::Duration timeout) {
 }
 
 void ExitWithError(const absl::Status& status) {
-  PrintLine(absl::StrCat(ProcessName(), ": error: ", status.message()));
+  LogExitError(status.message());
   std::fflush(stdout);
   std::_Exit(1);
 }

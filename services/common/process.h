@@ -14,7 +14,7 @@ namespace baton {
 // Such as "0.1.0".
 std::string_view Version();
 
-// Call first in main. Sends Abseil's log to stderr as short lines marked with `name`, ignores SIGPIPE and
+// Call first in main. Starts the log, whose lines are marked with `name`, ignores SIGPIPE and
 // raises the limit on descriptors. From now until CatchStopSignals, SIGINT and SIGTERM end the process at
 // once, with code 0: there is nothing to drain yet, and a load can take minutes.
 void InitProcess(std::string_view name);
@@ -24,7 +24,7 @@ void CatchStopSignals();
 // Whether a signal has come, now or earlier.
 bool WaitForStopSignal(absl::Duration timeout = absl::InfiniteDuration());
 
-// Prints "name: error: message" and exits with code 1, running no destructors, since other threads may be
+// Logs the error and exits with code 1, running no destructors, since other threads may be
 // stuck.
 [[noreturn]] void ExitWithError(const absl::Status& status);
 

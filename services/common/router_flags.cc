@@ -4,17 +4,29 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "services/common/log_flags.h"
+#include "services/common/tls_flags.h"
 
 namespace baton {
 namespace {
 
 absl::Status CheckNotEmpty(std::string_view text) {
-  return text.empty() ? absl::InvalidArgumentError("must not be empty") : absl::OkStatus();
+  return absl::StripAsciiWhitespace(text).empty() ? absl::InvalidArgumentError("must not be empty")
+                                                  : absl::OkStatus();
 }
 
 void AddModelFlags(FlagSet& flags, RouterOptions& options) {
   flags.Section("Model");
-  flags.Add("--model", &options.model, "A Hugging Face name or a folder").Required();
+  flags
+      .Add("--model", &options.model,
+           "A Hugging Face name or a folder, as [NAME=]SOURCE[@REVISION]; repeat it to serve several")
+      .Required()
+      .Check([&options](std::string_view model) {
+        options.models.emplace_back(model);
+        return absl::OkStatus();
+      });
   flags.Add("--revision", &options.revision, "The model's branch, tag or commit");
   flags.Add("--served-model-name", &options.served_model_names,
             "The names that clients use instead of --model; replies carry the first");
@@ -29,8 +41,17 @@ void AddServingFlags(FlagSet& flags, RouterOptions& options) {
   flags.Add("--host", &options.host, "The address to listen on");
   flags.Add("--port", &options.port, "HTTP port; 0 picks a free one").Range(0, 65535);
   flags.Add("--grpc-port", &options.grpc_port, "gRPC port; 0 picks a free one").Range(0, 65535);
-  flags.Add("--api-key", &options.api_key, "The bearer token that clients must send; or set BATON_API_KEY")
+  flags
+      .Add("--grpc-max-connection-age-seconds", &options.grpc_max_connection_age_seconds,
+           "When gRPC clients are asked to reconnect, so that they spread over routers; 0 means never")
+      .AtLeast(0);
+  flags
+      .Add("--api-key", &options.api_keys,
+           "The bearer tokens, one of which clients must send; or set BATON_API_KEY")
+      .Verbatim()
       .Check(CheckNotEmpty);
+  flags.Add("--allowed-origins", &options.allowed_origins,
+            "The origins whose pages may call the API from a browser: a JSON list, or with commas; * is any");
   flags.Add("--ready-file", &options.ready_file, "Written, with the ports as JSON, once they are open");
   flags
       .Add("--drain-delay-seconds", &options.drain_delay_seconds,
@@ -50,8 +71,18 @@ void AddRoutingFlags(FlagSet& flags, RouterOptions& options) {
       .OneOf({"always", "auto", "never"});
   flags
       .Add("--max-local-prompt-tokens", &options.max_local_prompt_tokens,
-           "Under --disaggregation auto, the longest prompt that a decode worker computes itself")
+           "Under --disaggregation auto, a decode worker always computes this many uncached tokens itself")
       .AtLeast(0);
+  flags
+      .Add("--max-prefill-queue-tokens", &options.max_prefill_queue_tokens,
+           "Under --disaggregation auto, a longer queue at the prefill workers spills to the decode workers")
+      .AtLeast(0);
+  flags.Add("--routing-policy", &options.routing_policy, "How a worker is chosen")
+      .OneOf({"cache-aware", "least-loaded", "round-robin"});
+  flags
+      .Add("--max-indexed-blocks", &options.max_indexed_blocks,
+           "How many of the workers' cached blocks the router remembers")
+      .AtLeast(1);
   flags
       .Add("--max-queued-requests", &options.max_queued_requests,
            "How many requests may wait for their first token; more get a 429")
@@ -66,20 +97,43 @@ void AddRoutingFlags(FlagSet& flags, RouterOptions& options) {
       .AtLeast(2);
 }
 
+void AddReportingFlags(FlagSet& flags, RouterOptions& options) {
+  AddLogFlags(flags);
+  flags.Add("--access-log", &options.access_log, "Each request ends with a line that explains it");
+  flags.Add("--enable-log-requests", &options.enable_log_requests, "That line also has the prompt");
+  flags.Add("--max-log-len", &options.max_log_len, "How many of the prompt's characters, or token ids")
+      .AtLeast(0);
+  flags.Add("--otlp-traces-endpoint", &options.otlp_traces_endpoint,
+            "The OpenTelemetry collector that gets each request's spans");
+}
+
 }  // namespace
 
 void AddRouterFlags(FlagSet& flags, RouterOptions& options) {
   AddModelFlags(flags, options);
   AddServingFlags(flags, options);
   AddRoutingFlags(flags, options);
+  flags.Section("TLS");
+  AddClientTlsFlags(flags, options.client_tls);
+  AddClusterTlsFlags(flags, options.cluster_tls);
+  AddReportingFlags(flags, options);
+}
+
+std::vector<std::string> ResolveApiKeys(const RouterOptions& options) {
+  if (options.api_key) return {*options.api_key};
+  std::vector<std::string> keys = options.api_keys;
+  for (const char* variable : {"BATON_API_KEY", "VLLM_API_KEY"}) {
+    const char* lines = std::getenv(variable);
+    if (keys.empty() && lines != nullptr) keys = absl::StrSplit(lines, '\n', absl::SkipWhitespace());
+  }
+  // HTTP drops the blanks around a header's value, so a key with them could never be sent.
+  for (std::string& key : keys) absl::StripAsciiWhitespace(&key);
+  return keys;
 }
 
 std::optional<std::string> ResolveApiKey(const RouterOptions& options) {
-  if (options.api_key) return options.api_key;
-  for (const char* variable : {"BATON_API_KEY", "VLLM_API_KEY"}) {
-    if (const char* key = std::getenv(variable); key != nullptr && *key != '\0') return key;
-  }
-  return std::nullopt;
+  const std::vector<std::string> keys = ResolveApiKeys(options);
+  return keys.empty() ? std::nullopt : std::optional(keys.front());
 }
 
 }  // namespace baton

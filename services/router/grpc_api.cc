@@ -13,13 +13,13 @@
 #include "baton/v1/inference.grpc.pb.h"
 #include "services/common/grpc_server.h"
 #include "services/router/grpc_messages.h"
-#include "services/router/threads.h"
 
 namespace baton::router {
 namespace {
 
 constexpr size_t kMaxUnsentBytes = size_t{16} << 20;
 constexpr const char* kRequestIdKey = "x-request-id";
+constexpr std::string_view kRoute = "/baton.v1.Inference/Generate";
 
 std::optional<std::string_view> Metadata(const grpc::CallbackServerContext& context, const char* key) {
   const auto entry = context.client_metadata().find(key);
@@ -32,8 +32,8 @@ class GenerateCall final : public grpc::ServerWriteReactor<v1::GenerateResponse>
                            public GenerationSink,
                            public std::enable_shared_from_this<GenerateCall> {
  public:
-  GenerateCall(Generator& generator, const v1::GenerateRequest& request, std::atomic<int>& open_calls)
-      : generator_(generator), open_calls_(open_calls), writer_(request, generator.model()) {}
+  GenerateCall(Generator& generator, RequestRecord record, std::atomic<int>& open_calls)
+      : generator_(generator), open_calls_(open_calls), record_(std::move(record)) {}
 
   void Begin(const grpc::CallbackServerContext& context, const v1::GenerateRequest& request) {
     self_ = shared_from_this();
@@ -41,15 +41,14 @@ class GenerateCall final : public grpc::ServerWriteReactor<v1::GenerateResponse>
     absl::Status status = generator_.Authorize(Metadata(context, "authorization"));
     if (status.ok()) {
       // A copy, because a cancel ends the call, and with it `request`, at any time.
-      status = generator_.Offload([self = self_, request, arrival = MonotonicNow()] {
-        self->RefuseUnlessOk(self->StartGeneration(request, arrival));
-      });
+      status = generator_.Offload(
+          [self = self_, request] { self->RefuseUnlessOk(self->StartGeneration(request)); });
     }
     RefuseUnlessOk(status);
   }
 
   void OnDelta(ChoiceDelta delta, const Progress& progress) override {
-    v1::GenerateResponse reply = writer_.Write(std::move(delta), progress);
+    v1::GenerateResponse reply = writer_->Write(std::move(delta), progress);
     const size_t bytes = sizeof(reply) + reply.ByteSizeLong();
     const std::lock_guard lock(mutex_);
     if (outcome_) return;
@@ -75,18 +74,23 @@ class GenerateCall final : public grpc::ServerWriteReactor<v1::GenerateResponse>
     size_t bytes;
   };
 
-  absl::Status StartGeneration(const v1::GenerateRequest& message, absl::Time arrival) {
-    ABSL_ASSIGN_OR_RETURN(const GenerationRequest request, ReadGenerateRequest(message));
-    ABSL_ASSIGN_OR_RETURN(const GenerationId id, generator_.Start(request, shared_from_this(), arrival));
+  absl::Status StartGeneration(const v1::GenerateRequest& message) {
+    const absl::StatusOr<GenerationRequest> request = ReadGenerateRequest(message);
+    if (!request.ok()) return MarkAsQuoting(request.status());
+    const auto make_sink = [&](const ServedModel& model) {
+      writer_ = std::make_unique<GenerateReplyWriter>(message, model);
+      return shared_from_this();
+    };
+    ABSL_ASSIGN_OR_RETURN(const GenerationHandle generation, generator_.Start(*request, record_, make_sink));
     const std::lock_guard lock(mutex_);
-    generation_ = id;
-    if (aborted_) generator_.Cancel(id);
+    generation_ = generation;
+    if (aborted_) generation.Cancel();
     return absl::OkStatus();
   }
 
   void RefuseUnlessOk(const absl::Status& status) {
     if (status.ok()) return;
-    generator_.CountRefusal(status);
+    generator_.Refuse(std::move(record_), status);
     OnError(status);
   }
 
@@ -112,7 +116,7 @@ class GenerateCall final : public grpc::ServerWriteReactor<v1::GenerateResponse>
 
   // Both need the lock.
   void Abort(absl::Status status) {
-    if (!std::exchange(aborted_, true) && generation_) generator_.Cancel(*generation_);
+    if (!std::exchange(aborted_, true) && generation_) generation_->Cancel();
     outcome_ = std::move(status);
     unsent_.clear();
     Advance();
@@ -132,11 +136,12 @@ class GenerateCall final : public grpc::ServerWriteReactor<v1::GenerateResponse>
 
   Generator& generator_;
   std::atomic<int>& open_calls_;
-  GenerateReplyWriter writer_;  // The fleet's thread only.
+  RequestRecord record_;                         // Until the generation starts.
+  std::unique_ptr<GenerateReplyWriter> writer_;  // From then on, for the fleet's thread only.
   std::shared_ptr<GenerateCall> self_;
 
   std::mutex mutex_;
-  std::optional<GenerationId> generation_;
+  std::optional<GenerationHandle> generation_;
   std::optional<Unsent> writing_;
   std::deque<Unsent> unsent_;
   size_t unsent_bytes_ = 0;
@@ -154,8 +159,11 @@ class InferenceService final : public GrpcApi, public v1::Inference::CallbackSer
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(grpc::CallbackServerContext* context,
                                                            const v1::GenerateRequest* request) override {
-    context->AddInitialMetadata(kRequestIdKey, ChooseRequestId(Metadata(*context, kRequestIdKey)));
-    const auto call = std::make_shared<GenerateCall>(generator_, *request, open_calls_);
+    RequestRecord record =
+        generator_.Open(ChooseRequestId(Metadata(*context, kRequestIdKey)), kRoute,
+                        Metadata(*context, "traceparent"), Metadata(*context, "tracestate"));
+    context->AddInitialMetadata(kRequestIdKey, record.id);
+    const auto call = std::make_shared<GenerateCall>(generator_, std::move(record), open_calls_);
     call->Begin(*context, *request);
     return call.get();
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -12,18 +14,28 @@
 #include "services/common/metrics.h"
 #include "services/common/process.h"
 #include "services/router/status_page.h"
-#include "services/router/threads.h"
 
 namespace baton::router {
 namespace {
 
+constexpr std::string_view kCompletionsPath = "/v1/completions";
+constexpr std::string_view kChatPath = "/v1/chat/completions";
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
-enum class Access : uint8_t { kOpen, kKey, kKeyAndCounted };
+enum class Access : uint8_t {
+  kOpen,
+  kKey,
+  kOwnCheck,  // The handler checks the key, so that a refusal is counted and logged.
+};
 
 void ReplyToProbe(const absl::Status& status, const HttpExchange& exchange) {
   if (!status.ok()) return exchange.Fail(status);
   exchange.Reply({.content_type = "text/plain", .body = "ok\n"});
+}
+
+std::optional<int> MaxModelLen(const HostedModel& hosted) {
+  const std::optional<RequestLimits> limits = hosted.fleet.Limits();
+  return limits ? std::optional(limits->max_model_len) : std::nullopt;
 }
 
 }  // namespace
@@ -37,8 +49,8 @@ struct HttpApi::Endpoint {
 
 const HttpApi::Endpoint* HttpApi::FindEndpoint(std::string_view path) {
   static constexpr auto kEndpoints = std::to_array<Endpoint>({
-      {"POST", "/v1/completions", Access::kKeyAndCounted, &HttpApi::OnCompletions},
-      {"POST", "/v1/chat/completions", Access::kKeyAndCounted, &HttpApi::OnChat},
+      {"POST", kCompletionsPath, Access::kOwnCheck, &HttpApi::OnCompletions},
+      {"POST", kChatPath, Access::kOwnCheck, &HttpApi::OnChat},
       {"POST", "/tokenize", Access::kKey, &HttpApi::OnTokenize},
       {"POST", "/detokenize", Access::kKey, &HttpApi::OnDetokenize},
       {"GET", "/v1/models", Access::kKey, &HttpApi::OnModels},
@@ -55,17 +67,20 @@ const HttpApi::Endpoint* HttpApi::FindEndpoint(std::string_view path) {
   return endpoint == kEndpoints.end() ? nullptr : &*endpoint;
 }
 
-HttpApi::HttpApi(Generator& generator, Fleet& fleet, RouterMetrics& metrics,
+HttpApi::HttpApi(Generator& generator, const ModelCatalog& models, Cors cors,
                  const prometheus::Registry& registry)
     : generator_(generator),
-      model_(generator.model()),
-      fleet_(fleet),
-      metrics_(metrics),
+      models_(models),
+      cors_(std::move(cors)),
       registry_(registry),
       started_(absl::ToUnixSeconds(absl::Now())) {}
 
 void HttpApi::Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder) {
-  const HttpExchange exchange(request, std::move(responder));
+  const HttpExchange exchange(request, cors_.Headers(request.Header("Origin")), std::move(responder));
+  if (cors_.IsPreflight(request)) {
+    absl::StatusOr<HttpResponse> answer = cors_.Preflight(request);
+    return answer.ok() ? exchange.Reply(*std::move(answer)) : exchange.Fail(answer.status());
+  }
   const Endpoint* endpoint = FindEndpoint(request.path);
   if (endpoint == nullptr) {
     return exchange.Fail(absl::NotFoundError(absl::StrCat("there is no route ", request.path.substr(0, 256),
@@ -77,20 +92,25 @@ void HttpApi::Handle(HttpRequest request, std::shared_ptr<HttpResponder> respond
     response.headers.emplace_back("Allow", endpoint->method);
     return exchange.Reply(std::move(response));
   }
-  if (endpoint->access != Access::kOpen) {
+  if (endpoint->access == Access::kKey) {
     const absl::Status status = generator_.Authorize(request.Header("Authorization"));
-    if (!status.ok() && endpoint->access == Access::kKeyAndCounted) return RefuseGeneration(status, exchange);
     if (!status.ok()) return exchange.Fail(status);
   }
   (this->*endpoint->handle)(request, exchange);
 }
 
+HttpResponse HttpApi::FormatError(int status, std::string_view message) const {
+  HttpResponse response = ErrorResponse(status, message);
+  for (auto& header : cors_.Headers(/*origin=*/std::nullopt)) response.headers.push_back(std::move(header));
+  return response;
+}
+
 void HttpApi::OnCompletions(HttpRequest& request, const HttpExchange& exchange) {
-  Generate(Route::kCompletions, std::move(request.body), exchange);
+  Generate(Route::kCompletions, request, exchange);
 }
 
 void HttpApi::OnChat(HttpRequest& request, const HttpExchange& exchange) {
-  Generate(Route::kChat, std::move(request.body), exchange);
+  Generate(Route::kChat, request, exchange);
 }
 
 void HttpApi::OnTokenize(HttpRequest& request, const HttpExchange& exchange) {
@@ -105,7 +125,9 @@ void HttpApi::OnModels(HttpRequest& /*request*/, const HttpExchange& exchange) {
   std::string body;
   JsonWriter json(body);
   json.BeginObject().Key("object").String("list").Key("data").BeginArray();
-  for (const std::string& name : model_.names) WriteModel(name, json);
+  for (const auto& hosted : models_.all()) {
+    for (const std::string& name : hosted->model.names) WriteModel(name, *hosted, json);
+  }
   json.EndArray().EndObject();
   exchange.Reply(JsonResponse(std::move(body)));
 }
@@ -114,25 +136,28 @@ void HttpApi::OnModel(HttpRequest& request, const HttpExchange& exchange) {
   // Some clients escape the slashes in a name.
   const std::string name =
       absl::StrReplaceAll(request.path.substr(kModelPrefix.size()), {{"%2F", "/"}, {"%2f", "/"}});
-  if (const absl::Status status = model_.CheckName(name); !status.ok()) return exchange.Fail(status);
+  const absl::StatusOr<HostedModel*> hosted = models_.Find(name);
+  if (!hosted.ok()) return exchange.Fail(hosted.status());
   std::string body;
   JsonWriter json(body);
-  WriteModel(name, json);
+  WriteModel(name, **hosted, json);
   exchange.Reply(JsonResponse(std::move(body)));
 }
 
 void HttpApi::OnStatus(HttpRequest& /*request*/, const HttpExchange& exchange) {
-  fleet_.Inspect([this, exchange](const Dispatcher& dispatcher) {
-    const bool ready = generator_.Health().ok();
-    exchange.Reply(JsonResponse(StatusPage(model_.names.front(), ready, dispatcher, fleet_.Unreached())));
-  });
+  const auto page = std::make_shared<StatusPage>();
+  models_.Inspect(
+      [page](const HostedModel& hosted, const Dispatcher& dispatcher,
+             std::span<const Worker* const> workers) {
+        page->AddModel(hosted.name(), dispatcher, workers, hosted.fleet.Unreached());
+      },
+      [this, page, exchange] { exchange.Reply(JsonResponse(page->Render(generator_.Health().ok()))); });
 }
 
 void HttpApi::OnMetrics(HttpRequest& /*request*/, const HttpExchange& exchange) {
-  fleet_.Inspect([this, exchange](const Dispatcher& dispatcher) {
-    metrics_.Update(dispatcher);
-    exchange.Reply(RenderMetrics(registry_));
-  });
+  models_.Inspect([](HostedModel& hosted, const Dispatcher& dispatcher,
+                     std::span<const Worker* const> workers) { hosted.metrics.Update(dispatcher, workers); },
+                  [this, exchange] { exchange.Reply(RenderMetrics(registry_)); });
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): every endpoint has one type.
@@ -147,30 +172,40 @@ void HttpApi::OnHealth(HttpRequest& /*request*/, const HttpExchange& exchange) {
 }
 
 void HttpApi::OnLive(HttpRequest& /*request*/, const HttpExchange& exchange) {
-  ReplyToProbe(fleet_.Liveness(), exchange);
+  ReplyToProbe(models_.Liveness(), exchange);
 }
 
-void HttpApi::Generate(Route route, std::string body, const HttpExchange& exchange) {
-  const absl::Status queued =
-      generator_.Offload([this, route, body = std::move(body), exchange, arrival = MonotonicNow()] {
-        const absl::Status started = StartGeneration(route, body, exchange, arrival);
-        if (!started.ok()) RefuseGeneration(started, exchange);
-      });
-  if (!queued.ok()) RefuseGeneration(queued, exchange);
+void HttpApi::Generate(Route route, HttpRequest& request, const HttpExchange& exchange) {
+  const RequestRecord record =
+      generator_.Open(exchange.request_id(), route == Route::kChat ? kChatPath : kCompletionsPath,
+                      request.Header("traceparent"), request.Header("tracestate"));
+  absl::Status status = generator_.Authorize(request.Header("Authorization"));
+  if (status.ok()) {
+    status = generator_.Offload(
+        [this, route, body = std::move(request.body), exchange, record = record]() mutable {
+          const absl::Status started = StartGeneration(route, body, exchange, record);
+          if (!started.ok()) RefuseGeneration(std::move(record), started, exchange);
+        });
+  }
+  if (!status.ok()) RefuseGeneration(record, status, exchange);
 }
 
 absl::Status HttpApi::StartGeneration(Route route, std::string_view body, const HttpExchange& exchange,
-                                      absl::Time arrival) {
-  ABSL_ASSIGN_OR_RETURN(const OpenAiRequest request, ParseOpenAiRequest(route, body));
-  ABSL_ASSIGN_OR_RETURN(
-      const GenerationId id,
-      generator_.Start(request.generation, NewHttpSink(exchange, request.format, generator_), arrival));
-  exchange.responder().OnDisconnect([this, id] { generator_.Cancel(id); });
+                                      RequestRecord& record) {
+  const absl::StatusOr<OpenAiRequest> request = ParseOpenAiRequest(route, body);
+  if (!request.ok()) return MarkAsQuoting(request.status());
+  const auto make_sink = [&](const ServedModel& model) {
+    return NewHttpSink(exchange, request->format, model, generator_);
+  };
+  ABSL_ASSIGN_OR_RETURN(const GenerationHandle generation,
+                        generator_.Start(request->generation, record, make_sink));
+  exchange.responder().OnDisconnect([generation] { generation.Cancel(); });
   return absl::OkStatus();
 }
 
-void HttpApi::RefuseGeneration(const absl::Status& error, const HttpExchange& exchange) {
-  generator_.CountRefusal(error);
+void HttpApi::RefuseGeneration(RequestRecord record, const absl::Status& error,
+                               const HttpExchange& exchange) {
+  generator_.Refuse(std::move(record), error);
   exchange.Fail(error);
 }
 
@@ -185,13 +220,17 @@ void HttpApi::Offload(TextRoute route, std::string body, const HttpExchange& exc
 
 absl::StatusOr<std::string> HttpApi::Tokenize(std::string_view body) const {
   ABSL_ASSIGN_OR_RETURN(const TokenizeRequest request, ParseTokenizeRequest(body));
-  ABSL_RETURN_IF_ERROR(model_.CheckName(request.model));
-  ABSL_ASSIGN_OR_RETURN(const Tokenizer* tokenizer, model_.RequireTokenizer("/tokenize"));
+  ABSL_ASSIGN_OR_RETURN(const HostedModel* hosted, models_.Find(request.model));
+  ABSL_ASSIGN_OR_RETURN(const Tokenizer* tokenizer, hosted->model.RequireTokenizer("/tokenize"));
   ABSL_ASSIGN_OR_RETURN(const std::vector<TokenId> tokens,
-                        model_.Encode(request.prompt, request.add_special_tokens, std::nullopt));
+                        hosted->model.Encode(request.prompt, request.add_special_tokens, std::nullopt));
   std::string reply;
   JsonWriter json(reply);
-  json.BeginObject().Key("count").Int(std::ssize(tokens)).Key("max_model_len").IntOrNull(MaxModelLen());
+  json.BeginObject()
+      .Key("count")
+      .Int(std::ssize(tokens))
+      .Key("max_model_len")
+      .IntOrNull(MaxModelLen(*hosted));
   json.Key("tokens").Ints(tokens);
   if (request.return_token_strs) {
     json.Key("token_strs").BeginArray();
@@ -204,11 +243,11 @@ absl::StatusOr<std::string> HttpApi::Tokenize(std::string_view body) const {
 
 absl::StatusOr<std::string> HttpApi::Detokenize(std::string_view body) const {
   ABSL_ASSIGN_OR_RETURN(const DetokenizeRequest request, ParseDetokenizeRequest(body));
-  ABSL_RETURN_IF_ERROR(model_.CheckName(request.model));
-  ABSL_ASSIGN_OR_RETURN(const Tokenizer* tokenizer, model_.RequireTokenizer("/detokenize"));
+  ABSL_ASSIGN_OR_RETURN(const HostedModel* hosted, models_.Find(request.model));
+  ABSL_ASSIGN_OR_RETURN(const Tokenizer* tokenizer, hosted->model.RequireTokenizer("/detokenize"));
   // A model can sample ids beyond its tokenizer's.
   const int vocab_size =
-      std::max(tokenizer->vocab_size(), fleet_.Limits().value_or(RequestLimits()).vocab_size);
+      std::max(tokenizer->vocab_size(), hosted->fleet.Limits().value_or(RequestLimits()).vocab_size);
   for (const TokenId token : request.tokens) {
     if (token >= 0 && token < vocab_size) continue;
     return InvalidArgument("tokens holds token id ", token,
@@ -220,15 +259,10 @@ absl::StatusOr<std::string> HttpApi::Detokenize(std::string_view body) const {
   return reply;
 }
 
-void HttpApi::WriteModel(std::string_view name, JsonWriter& json) const {
+void HttpApi::WriteModel(std::string_view name, const HostedModel& hosted, JsonWriter& json) const {
   json.BeginObject().Key("id").String(name).Key("object").String("model").Key("created").Int(started_);
-  json.Key("owned_by").String("baton").Key("root").String(model_.root).Key("parent").Null();
-  json.Key("max_model_len").IntOrNull(MaxModelLen()).EndObject();
-}
-
-std::optional<int> HttpApi::MaxModelLen() const {
-  const std::optional<RequestLimits> limits = fleet_.Limits();
-  return limits ? std::optional(limits->max_model_len) : std::nullopt;
+  json.Key("owned_by").String("baton").Key("root").String(hosted.model.root).Key("parent").Null();
+  json.Key("max_model_len").IntOrNull(MaxModelLen(hosted)).EndObject();
 }
 
 }  // namespace baton::router

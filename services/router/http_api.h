@@ -3,18 +3,16 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "services/common/http_server.h"
-#include "services/router/fleet.h"
-#include "services/router/generation/router_metrics.h"
+#include "services/router/cors.h"
 #include "services/router/generator.h"
 #include "services/router/http_exchange.h"
+#include "services/router/model_catalog.h"
 #include "services/router/openai/json_writer.h"
 #include "services/router/openai/requests.h"
 
@@ -23,10 +21,12 @@ namespace baton::router {
 class HttpApi {
  public:
   // The references must outlive this.
-  HttpApi(Generator& generator, Fleet& fleet, RouterMetrics& metrics, const prometheus::Registry& registry);
+  HttpApi(Generator& generator, const ModelCatalog& models, Cors cors, const prometheus::Registry& registry);
 
   // An HttpHandler.
   void Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder);
+  // For the errors that the server raises before there is a request.
+  HttpResponse FormatError(int status, std::string_view message) const;
 
  private:
   struct Endpoint;
@@ -46,20 +46,18 @@ class HttpApi {
   void OnHealth(HttpRequest& request, const HttpExchange& exchange);
   void OnLive(HttpRequest& request, const HttpExchange& exchange);
 
-  void Generate(Route route, std::string body, const HttpExchange& exchange);
+  void Generate(Route route, HttpRequest& request, const HttpExchange& exchange);
   absl::Status StartGeneration(Route route, std::string_view body, const HttpExchange& exchange,
-                               absl::Time arrival);
-  void RefuseGeneration(const absl::Status& error, const HttpExchange& exchange);
+                               RequestRecord& record);
+  void RefuseGeneration(RequestRecord record, const absl::Status& error, const HttpExchange& exchange);
   void Offload(TextRoute route, std::string body, const HttpExchange& exchange);
   absl::StatusOr<std::string> Tokenize(std::string_view body) const;
   absl::StatusOr<std::string> Detokenize(std::string_view body) const;
-  void WriteModel(std::string_view name, JsonWriter& json) const;
-  std::optional<int> MaxModelLen() const;
+  void WriteModel(std::string_view name, const HostedModel& hosted, JsonWriter& json) const;
 
   Generator& generator_;
-  const ServedModel& model_;
-  Fleet& fleet_;
-  RouterMetrics& metrics_;
+  const ModelCatalog& models_;
+  const Cors cors_;
   const prometheus::Registry& registry_;
   int64_t started_;  // In Unix seconds.
 };

@@ -82,13 +82,13 @@ HttpResponse ErrorResponse(int status, std::string_view message) {
   return response;
 }
 
-HttpExchange::HttpExchange(const HttpRequest& request, std::shared_ptr<HttpResponder> responder)
-    : request_id_(ChooseRequestId(request.Header(kRequestIdHeader))), responder_(std::move(responder)) {}
+HttpExchange::HttpExchange(const HttpRequest& request, HttpHeaders headers,
+                           std::shared_ptr<HttpResponder> responder)
+    : request_id_(ChooseRequestId(request.Header(kRequestIdHeader))),
+      headers_(std::move(headers)),
+      responder_(std::move(responder)) {}
 
-void HttpExchange::Reply(HttpResponse response) const {
-  response.headers.emplace_back(kRequestIdHeader, request_id_);
-  responder_->Reply(std::move(response));
-}
+void HttpExchange::Reply(HttpResponse response) const { responder_->Reply(Mark(std::move(response))); }
 
 void HttpExchange::Fail(const absl::Status& error) const {
   Reply(ErrorResponse(HttpStatus(error.code()), error.message()));
@@ -96,16 +96,20 @@ void HttpExchange::Fail(const absl::Status& error) const {
 
 void HttpExchange::StartEventStream(std::string first_events) const {
   // nginx would otherwise hold events back until its buffer is full.
-  responder_->StartStream(
-      {.content_type = "text/event-stream; charset=utf-8",
-       .body = std::move(first_events),
-       .headers = {
-           {kRequestIdHeader, request_id_}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
+  responder_->StartStream(Mark({.content_type = "text/event-stream; charset=utf-8",
+                                .body = std::move(first_events),
+                                .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}}));
+}
+
+HttpResponse HttpExchange::Mark(HttpResponse response) const {
+  response.headers.emplace_back(kRequestIdHeader, request_id_);
+  response.headers.insert(response.headers.end(), headers_.begin(), headers_.end());
+  return response;
 }
 
 std::shared_ptr<GenerationSink> NewHttpSink(HttpExchange exchange, const ReplyFormat& format,
-                                            Generator& generator) {
-  ReplyWriter writer(format, generator.model(), exchange.request_id(), absl::ToUnixSeconds(absl::Now()));
+                                            const ServedModel& model, Generator& generator) {
+  ReplyWriter writer(format, model, exchange.request_id(), absl::ToUnixSeconds(absl::Now()));
   if (format.stream) return std::make_shared<StreamSink>(std::move(exchange), std::move(writer));
   return std::make_shared<WholeReplySink>(std::move(exchange), std::move(writer), generator);
 }

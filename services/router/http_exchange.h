@@ -17,10 +17,10 @@ HttpResponse JsonResponse(std::string body);
 // OpenAI's error object, with the headers that go with the status.
 HttpResponse ErrorResponse(int status, std::string_view message);
 
-// Marks whatever it sends with the request's id. Copies refer to the same request.
+// Marks whatever it sends with the request's id and with `headers`. Copies refer to the same request.
 class HttpExchange {
  public:
-  HttpExchange(const HttpRequest& request, std::shared_ptr<HttpResponder> responder);
+  HttpExchange(const HttpRequest& request, HttpHeaders headers, std::shared_ptr<HttpResponder> responder);
 
   void Reply(HttpResponse response) const;
   void Fail(const absl::Status& error) const;
@@ -30,12 +30,15 @@ class HttpExchange {
   HttpResponder& responder() const { return *responder_; }
 
  private:
+  HttpResponse Mark(HttpResponse response) const;
+
   std::string request_id_;
+  HttpHeaders headers_;
   std::shared_ptr<HttpResponder> responder_;
 };
 
 // Answers with a stream of events or with one object, as `format` says.
 std::shared_ptr<GenerationSink> NewHttpSink(HttpExchange exchange, const ReplyFormat& format,
-                                            Generator& generator);
+                                            const ServedModel& model, Generator& generator);
 
 }  // namespace baton::router

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "absl/log/log.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "services/common/flags.h"
 #include "services/common/net.h"
@@ -15,8 +16,10 @@ absl::Status Serve(const RouterOptions& options) {
   ABSL_RETURN_IF_ERROR(ClearReadyFile(options.ready_file));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Router> router, Router::Start(options));
   CatchStopSignals();
-  LOG(INFO) << "serving " << options.model << " on http://" << JoinHostPort(options.host, router->http_port())
-            << ", and gRPC on " << JoinHostPort(options.host, router->grpc_port());
+  LOG(INFO) << "serving " << absl::StrJoin(options.models, ", ")
+            << (options.client_tls.enabled() ? " on https://" : " on http://")
+            << JoinHostPort(options.host, router->http_port()) << ", and gRPC on "
+            << JoinHostPort(options.host, router->grpc_port());
   ABSL_RETURN_IF_ERROR(WriteReadyFile(options.ready_file,
                                       {{"port", router->http_port()}, {"grpc_port", router->grpc_port()}}));
 

@@ -1,10 +1,11 @@
-// A whole router: its model's text, its workers and its two servers.
+// A whole router: its models' text, its workers and its two servers.
 //
 // A request crosses three kinds of thread:
 //   I/O threads (HttpApi, GrpcApi)   check its key, and write its bytes
 //   Generator's pool                 parses, renders and tokenizes it, and formats a plain reply
-//   Fleet's one thread               owns the Dispatcher and every Generation: places it, detokenizes, and
+//   each Fleet's one thread          owns the Dispatcher and every Generation: places it, detokenizes, and
 //                                    formats a stream's chunks
+// Its log line and its spans are then written by threads of their own.
 #pragma once
 
 #include <memory>

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "services/common/process.h"
-#include "services/router/openai/json_writer.h"
 
 namespace baton::router {
 namespace {
@@ -39,6 +38,7 @@ void WriteWorker(const Worker& worker, std::string_view role, std::string_view s
   json.Key("role").String(role);
   json.Key("state").String(state);
   json.Key("detail").String(worker.detail);
+  json.Key("model").String(identity.model);
   json.Key("incarnation").String(identity.incarnation);
   json.Key("version").String(identity.version);
   json.Key("device").String(identity.device);
@@ -46,44 +46,69 @@ void WriteWorker(const Worker& worker, std::string_view role, std::string_view s
   json.Key("max_model_len").Int(identity.limits.max_model_len);
   json.Key("block_size").Int(identity.block_size);
   json.Key("num_blocks").Int(identity.num_blocks);
+  json.Key("cache_indexed").Bool(worker.InUse() && worker.next_cache_events.has_value());
   WriteLoad(worker.load, json);
   json.EndObject();
 }
 
-void WriteWorkers(const WorkerTable& workers, std::span<const UnreachedWorker> unreached, JsonWriter& json) {
-  json.BeginArray();
-  for (const auto& [id, worker] : workers.all()) {
-    WriteWorker(worker, Name(worker.identity.role), Name(worker.state), json);
-  }
-  for (const UnreachedWorker& target : unreached) {
-    const bool listed_as_lost = std::ranges::any_of(workers.all(), [&](const auto& entry) {
-      return std::ranges::count(target.resolved, entry.second.address) > 0;
-    });
-    if (listed_as_lost) continue;
-    WriteWorker({.address = target.address, .detail = target.reason}, "unknown", "connecting", json);
-  }
-  json.EndArray();
-}
-
 }  // namespace
 
-std::string StatusPage(std::string_view model, bool ready, const Dispatcher& dispatcher,
-                       std::span<const UnreachedWorker> unreached) {
+void StatusPage::AddModel(std::string_view name, const Dispatcher& dispatcher,
+                          std::span<const Worker* const> workers,
+                          std::span<const UnreachedWorker> unreached) {
+  const std::optional<RequestLimits> limits = dispatcher.workers().Limits();
+  models_.push_back({.name = std::string(name),
+                     .max_model_len = limits ? std::optional(limits->max_model_len) : std::nullopt,
+                     .requests = {dispatcher.running_requests(), dispatcher.waiting_requests()}});
+  disaggregation_ = dispatcher.options().disaggregation;
+  policy_ = dispatcher.options().placement.policy;
+  JsonWriter json(workers_);
+  for (const Worker* worker : workers) {
+    WriteWorker(*worker, Name(worker->identity.role), Name(worker->state), json);
+    listed_addresses_.insert(worker->address);
+  }
+  for (const UnreachedWorker& target : unreached) unreached_.try_emplace(target.address, target);
+}
+
+std::string StatusPage::Render(bool ready) const {
+  Requests all;
+  for (const Model& model : models_) {
+    all.running += model.requests.running;
+    all.waiting += model.requests.waiting;
+  }
   std::string out;
   JsonWriter json(out);
   json.BeginObject();
-  json.Key("model").String(model);
+  json.Key("model").String(models_.front().name);
   json.Key("version").String(Version());
   json.Key("ready").Bool(ready);
-  json.Key("disaggregation").String(Name(dispatcher.options().disaggregation));
-  const std::optional<RequestLimits> limits = dispatcher.workers().Limits();
-  json.Key("max_model_len").IntOrNull(limits ? std::optional(limits->max_model_len) : std::nullopt);
-  json.Key("requests").BeginObject();
-  json.Key("running").Int(dispatcher.running_requests()).Key("waiting").Int(dispatcher.waiting_requests());
-  json.EndObject();
-  WriteWorkers(dispatcher.workers(), unreached, json.Key("workers"));
-  json.EndObject();
+  json.Key("disaggregation").String(Name(disaggregation_));
+  json.Key("routing_policy").String(Name(policy_));
+  json.Key("max_model_len").IntOrNull(models_.front().max_model_len);
+  WriteRequests(all, json);
+
+  json.Key("models").BeginArray();
+  for (const Model& model : models_) {
+    json.BeginObject().Key("model").String(model.name).Key("ready").Bool(ready && model.max_model_len);
+    WriteRequests(model.requests, json.Key("max_model_len").IntOrNull(model.max_model_len));
+    json.EndObject();
+  }
+  json.EndArray();
+
+  json.Key("workers");
+  out += workers_;
+  const auto is_listed = [this](const std::string& address) { return listed_addresses_.contains(address); };
+  for (const auto& [address, target] : unreached_) {
+    if (is_listed(address) || std::ranges::any_of(target.resolved, is_listed)) continue;
+    WriteWorker({.address = address, .detail = target.reason}, "unknown", "connecting", json);
+  }
+  json.EndArray().EndObject();
   return out;
+}
+
+void StatusPage::WriteRequests(const Requests& requests, JsonWriter& json) {
+  json.Key("requests").BeginObject();
+  json.Key("running").Int(requests.running).Key("waiting").Int(requests.waiting).EndObject();
 }
 
 }  // namespace baton::router

@@ -35,35 +35,53 @@ std::vector<double> Buckets(const std::vector<int>& steps, int64_t divisor, doub
 std::vector<double> SecondBuckets() { return Buckets({10, 15, 25, 50, 75}, 10'000, 2500); }
 std::vector<double> TokenBuckets() { return Buckets({1, 2, 5}, 1, 1e6); }
 
+// One model's share of a metric that has further labels. The models of a router have the family in common, so
+// model_name cannot be one of its constant labels.
+template <typename T>
+class Labelled {
+ public:
+  Labelled(Family<T>& family, std::string model_name) : family_(family), model_name_(std::move(model_name)) {}
+
+  template <typename... Arguments>
+  T& Add(prometheus::Labels labels, const Arguments&... arguments) const {
+    labels.emplace("model_name", model_name_);
+    return family_.Add(labels, arguments...);
+  }
+  void Remove(T* series) const { family_.Remove(series); }
+
+ private:
+  Family<T>& family_;
+  std::string model_name_;
+};
+
 // Registers metrics that carry the label model_name.
 class Builder {
  public:
-  Builder(prometheus::Registry& registry, const std::string& model_name)
-      : registry_(registry), labels_{{"model_name", model_name}} {}
+  Builder(prometheus::Registry& registry, std::string model_name)
+      : registry_(registry), model_name_(std::move(model_name)) {}
 
-  Family<Counter>& Counters(const char* name, const char* help) const {
-    return prometheus::BuildCounter().Name(name).Help(help).Labels(labels_).Register(registry_);
+  Labelled<Counter> Counters(const char* name, const char* help) const {
+    return {prometheus::BuildCounter().Name(name).Help(help).Register(registry_), model_name_};
   }
-  Family<Gauge>& Gauges(const char* name, const char* help) const {
-    return prometheus::BuildGauge().Name(name).Help(help).Labels(labels_).Register(registry_);
+  Labelled<Gauge> Gauges(const char* name, const char* help) const {
+    return {prometheus::BuildGauge().Name(name).Help(help).Register(registry_), model_name_};
   }
   Counter& OneCounter(const char* name, const char* help) const { return Counters(name, help).Add({}); }
   Gauge& OneGauge(const char* name, const char* help) const { return Gauges(name, help).Add({}); }
   Histogram& Seconds(const char* name, const char* help) const {
-    return OneHistogram(name, help, SecondBuckets());
+    return Histograms(name, help).Add({}, SecondBuckets());
   }
   Histogram& Tokens(const char* name, const char* help) const {
-    return OneHistogram(name, help, TokenBuckets());
+    return Histograms(name, help).Add({}, TokenBuckets());
   }
 
  private:
-  Histogram& OneHistogram(const char* name, const char* help, const std::vector<double>& bounds) const {
-    return prometheus::BuildHistogram().Name(name).Help(help).Labels(labels_).Register(registry_).Add({},
-                                                                                                      bounds);
+  Labelled<Histogram> Histograms(const char* name, const char* help) const {
+    return {prometheus::BuildHistogram().Name(name).Help(help).Register(registry_), model_name_};
   }
 
   prometheus::Registry& registry_;
-  prometheus::Labels labels_;
+  std::string model_name_;
 };
 
 void Observe(Histogram& histogram, absl::Duration duration) {
@@ -88,12 +106,12 @@ DecodePools SumDecodePools(const WorkerTable& workers) {
   return pools;
 }
 
-void CountWorkers(const WorkerTable& workers, Family<Gauge>& gauges) {
+void CountWorkers(std::span<const Worker* const> workers, const Labelled<Gauge>& gauges) {
   for (const WorkerRole role : {WorkerRole::kPrefill, WorkerRole::kDecode}) {
     for (const WorkerState state :
          {WorkerState::kReady, WorkerState::kDraining, WorkerState::kLost, WorkerState::kIgnored}) {
-      const auto count = std::ranges::count_if(workers.all(), [&](const auto& entry) {
-        return entry.second.identity.role == role && entry.second.state == state;
+      const auto count = std::ranges::count_if(workers, [&](const Worker* worker) {
+        return worker->identity.role == role && worker->state == state;
       });
       gauges.Add({{"role", std::string(Name(role))}, {"state", std::string(Name(state))}})
           .Set(static_cast<double>(count));
@@ -124,6 +142,21 @@ int HttpStatus(absl::StatusCode code) {
   }
 }
 
+RequestCounter::RequestCounter(prometheus::Registry& registry, std::string model_name)
+    : family_(prometheus::BuildCounter()
+                  .Name("baton_requests_total")
+                  .Help("Generation requests, by HTTP status.")
+                  .Register(registry)),
+      model_name_(std::move(model_name)) {
+  for (const int status : {200, 400, 401, 404, 429, 499, 500, 503}) Series(status);
+}
+
+void RequestCounter::Count(absl::StatusCode code) { Series(HttpStatus(code)).Increment(); }
+
+Counter& RequestCounter::Series(int http_status) {
+  return family_.Add({{"model_name", model_name_}, {"code", absl::StrCat(http_status)}});
+}
+
 struct RouterMetrics::Series {
   Builder add;
 
@@ -131,7 +164,7 @@ struct RouterMetrics::Series {
   Gauge& waiting = add.OneGauge("vllm:num_requests_waiting", "Requests that wait for their first token.");
   Gauge& kv_usage =
       add.OneGauge("vllm:kv_cache_usage_perc", "Share of decode workers' blocks in use, 0 to 1.");
-  Family<Gauge>& cache_configs =
+  Labelled<Gauge> cache_configs =
       add.Gauges("vllm:cache_config_info", "The decode workers' pools, as labels.");
   Gauge* cache_config = nullptr;
 
@@ -140,7 +173,7 @@ struct RouterMetrics::Series {
   Counter& cache_queries = add.OneCounter("vllm:prefix_cache_queries_total", "Prompt tokens looked up.");
   Counter& cache_hits =
       add.OneCounter("vllm:prefix_cache_hits_total", "Prompt tokens that no worker computed.");
-  Family<Counter>& choices = add.Counters("vllm:request_success_total", "Choices, by how they ended.");
+  Labelled<Counter> choices = add.Counters("vllm:request_success_total", "Choices, by how they ended.");
   Counter& stopped = choices.Add({{"finished_reason", "stop"}});
   Counter& cut_off = choices.Add({{"finished_reason", "length"}});
   Counter& aborted = choices.Add({{"finished_reason", "abort"}});
@@ -158,29 +191,32 @@ struct RouterMetrics::Series {
   Histogram& longest_choice =
       add.Tokens("vllm:request_max_num_generation_tokens", "Tokens of the longest choice.");
 
-  Family<Gauge>& workers = add.Gauges("baton_workers", "Workers that this router knows.");
-  Family<Counter>& requests = add.Counters("baton_requests_total", "Generation requests, by HTTP status.");
+  Labelled<Gauge> workers = add.Gauges("baton_workers", "Workers that this router knows.");
+  Gauge& indexed_blocks =
+      add.OneGauge("baton_prefix_index_blocks", "Workers' cached blocks in the router's index.");
+  Labelled<Counter> placements =
+      add.Counters("baton_prefill_placements_total",
+                   "Prompts, by who computed them: the decode worker, or a prefill worker.");
+  Counter& local_prompts = placements.Add({{"where", "local"}});
+  Counter& remote_prompts = placements.Add({{"where", "remote"}});
+  Counter& restored_tokens =
+      add.OneCounter("baton_restored_tokens_total", "Cached prompt tokens that came back from host memory.");
   Counter& migrations =
       add.OneCounter("baton_migrations_total", "Moves of a request to another decode worker.");
 };
 
 RouterMetrics::RouterMetrics(prometheus::Registry& registry, const std::string& model_name)
-    : series_(std::make_unique<Series>(Builder(registry, model_name))) {
-  for (const int status : {200, 400, 401, 404, 429, 499, 500, 503}) {
-    series_->requests.Add({{"code", absl::StrCat(status)}});
-  }
-}
+    : series_(std::make_unique<Series>(Builder(registry, model_name))), requests_(registry, model_name) {}
 
 RouterMetrics::~RouterMetrics() = default;
 
-void RouterMetrics::CountRequest(absl::StatusCode code) {
-  series_->requests.Add({{"code", absl::StrCat(HttpStatus(code))}}).Increment();
-}
-
-void RouterMetrics::RecordFirstToken(const RequestTimes& times, int prompt_tokens, int cached_tokens) {
+void RouterMetrics::RecordFirstToken(const RequestTimes& times, int prompt_tokens,
+                                     const PromptReport& report) {
   series_->prompt_tokens.Increment(prompt_tokens);
   series_->cache_queries.Increment(prompt_tokens);
-  series_->cache_hits.Increment(cached_tokens);
+  series_->cache_hits.Increment(report.cached_tokens);
+  series_->restored_tokens.Increment(report.restored_tokens);
+  (report.remote ? series_->remote_prompts : series_->local_prompts).Increment();
   Observe(series_->first_token, times.first_token.value_or(times.arrival) - times.arrival);
 }
 
@@ -208,12 +244,13 @@ void RouterMetrics::RecordChoice(FinishReason reason, int tokens) {
 
 void RouterMetrics::CountAbortedChoices(int count) { series_->aborted.Increment(count); }
 
-void RouterMetrics::Update(const Dispatcher& dispatcher) {
+void RouterMetrics::Update(const Dispatcher& dispatcher, std::span<const Worker* const> workers) {
   Series& series = *series_;
   series.running.Set(dispatcher.running_requests());
   series.waiting.Set(dispatcher.waiting_requests());
   series.migrations.Increment(static_cast<double>(dispatcher.migrations()) - series.migrations.Value());
-  CountWorkers(dispatcher.workers(), series.workers);
+  series.indexed_blocks.Set(static_cast<double>(dispatcher.indexed_blocks()));
+  CountWorkers(workers, series.workers);
 
   const DecodePools pools = SumDecodePools(dispatcher.workers());
   series.kv_usage.Set(static_cast<double>(pools.blocks_in_use) /

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -11,7 +12,10 @@
 #include "services/router/dispatch/dispatcher.h"
 
 namespace prometheus {
+class Counter;
 class Registry;
+template <typename T>
+class Family;
 }  // namespace prometheus
 
 namespace baton::router {
@@ -25,17 +29,31 @@ struct RequestTimes {
   std::optional<absl::Time> first_token;
 };
 
-// Thread-safe, but for Update, which only the dispatcher's thread may call.
+// baton_requests_total, for one value of model_name. Thread-safe.
+class RequestCounter {
+ public:
+  RequestCounter(prometheus::Registry& registry, std::string model_name);
+
+  void Count(absl::StatusCode code);
+
+ private:
+  prometheus::Counter& Series(int http_status);
+
+  prometheus::Family<prometheus::Counter>& family_;
+  std::string model_name_;
+};
+
+// One model's. Thread-safe, but for Update, which only the dispatcher's thread may call.
 class RouterMetrics {
  public:
   RouterMetrics(prometheus::Registry& registry, const std::string& model_name);
   ~RouterMetrics();
 
   // Once per generation request, refused or not.
-  void CountRequest(absl::StatusCode code);
+  void CountRequest(absl::StatusCode code) { requests_.Count(code); }
 
   // Once each per prompt.
-  void RecordFirstToken(const RequestTimes& times, int prompt_tokens, int cached_tokens);
+  void RecordFirstToken(const RequestTimes& times, int prompt_tokens, const PromptReport& report);
   void RecordPrompt(const RequestTimes& times, absl::Time end, int prompt_tokens, int longest_choice_tokens);
 
   void CountGeneratedTokens(int count);
@@ -43,13 +61,14 @@ class RouterMetrics {
   void RecordChoice(FinishReason reason, int tokens);
   void CountAbortedChoices(int count);
 
-  // Sets what is read from the dispatcher, before a scrape.
-  void Update(const Dispatcher& dispatcher);
+  // Sets what is read from the dispatcher, before a scrape. Of its workers, only `workers` are counted.
+  void Update(const Dispatcher& dispatcher, std::span<const Worker* const> workers);
 
  private:
   struct Series;
 
   std::unique_ptr<Series> series_;
+  RequestCounter requests_;
 };
 
 }  // namespace baton::router

@@ -6,11 +6,11 @@
 #include <utility>
 #include <variant>
 
-#include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/numbers.h"
 #include "base/status.h"
 #include "services/router/generation/json_fields.h"
+#include "services/router/generation/outcome.h"
 
 namespace baton::router {
 namespace {
@@ -60,13 +60,6 @@ absl::StatusOr<ServedModel> ServedModel::Load(const std::filesystem::path& folde
   return model;
 }
 
-absl::Status ServedModel::CheckName(std::string_view name) const {
-  if (name.empty() || std::ranges::count(names, name) > 0) return absl::OkStatus();
-  return absl::NotFoundError(absl::StrCat("model '", name.substr(0, 256),
-                                          "' does not exist; this router serves '",
-                                          absl::StrJoin(names, "', '"), "'"));
-}
-
 absl::StatusOr<const Tokenizer*> ServedModel::RequireTokenizer(std::string_view feature) const {
   if (tokenizer) return &*tokenizer;
   return InvalidArgument(feature, " needs a tokenizer but ", root,
@@ -87,8 +80,9 @@ absl::StatusOr<std::vector<TokenId>> ServedModel::Encode(const Prompt& prompt,
                            " has no chat template; send a prompt instead of messages, or restart the "
                            "router with --chat-template");
   }
-  ABSL_ASSIGN_OR_RETURN(const std::string rendered, std::get<Conversation>(prompt).Render(*chat_template));
-  return EncodeText(*encoder, rendered, add_special_tokens.value_or(false), max_model_len);
+  const absl::StatusOr<std::string> rendered = std::get<Conversation>(prompt).Render(*chat_template);
+  if (!rendered.ok()) return MarkAsQuoting(rendered.status());
+  return EncodeText(*encoder, *rendered, add_special_tokens.value_or(false), max_model_len);
 }
 
 }  // namespace baton::router

@@ -24,8 +24,6 @@ struct ServedModel {
                                           std::vector<std::string> names,
                                           const std::optional<std::string>& chat_template_override);
 
-  // NotFound unless `name` is served, or is empty.
-  absl::Status CheckName(std::string_view name) const;
   // InvalidArgument, naming `feature`, if there is no tokenizer.
   absl::StatusOr<const Tokenizer*> RequireTokenizer(std::string_view feature) const;
 
@@ -34,7 +32,7 @@ struct ServedModel {
   absl::StatusOr<std::vector<TokenId>> Encode(const Prompt& prompt, std::optional<bool> add_special_tokens,
                                               std::optional<int> max_model_len) const;
 
-  std::string root;                // As given to --model.
+  std::string root;                // The source that --model gives.
   std::vector<std::string> names;  // At least one. Replies carry the first.
   GenerationConfig defaults;       // Its end-of-sequence ids include the tokenizer's.
   std::optional<Tokenizer> tokenizer;
