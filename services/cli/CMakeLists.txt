@@ -1,4 +1,5 @@
+add_subdirectory(bench_plan)
 add_subdirectory(bench_serve)
 
-baton_library(baton_cli PUBLIC baton_service_common PRIVATE baton_bench_serve baton_hub CURL::libcurl)
+baton_library(baton_cli PUBLIC baton_service_common PRIVATE baton_bench_plan baton_bench_serve baton_hub CURL::libcurl)
 baton_program(baton baton_cli)

@@ -37,6 +37,7 @@ absl::Status BenchKernels(int argc, const char* const* argv) {
 
 constexpr std::array kBenchmarks = {
     Command{"kernels", "Time the GPU's kernels against their rooflines and cuBLASLt", BenchKernels},
+    Command{"plan", "Simulate fleets under a trace, and recommend the numbers of workers", BenchPlan},
     Command{"serve", "Measure a server's latency and throughput under load", BenchServe},
     Command{"transfer", "Time one prompt's KV between two processes, by each path", BenchTransfer},
 };

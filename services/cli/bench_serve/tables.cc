@@ -37,12 +37,6 @@ std::string Describe(const TraceWorkload& workload) {
                       Figure(workload.rows.back().seconds - workload.rows.front().seconds), " s");
 }
 
-std::string DescribeLimits(const std::vector<Limit>& limits) {
-  return absl::StrJoin(limits, ", ", [](std::string* out, const Limit& limit) {
-    absl::StrAppend(out, kMetrics[static_cast<size_t>(limit.metric)].key, " ", limit.milliseconds, " ms");
-  });
-}
-
 std::string PercentileOrDash(const Distribution& distribution, double percent) {
   return distribution.empty() ? "-" : Figure(distribution.Percentile(percent));
 }
@@ -55,12 +49,21 @@ std::string Figure(double value) {
                          value);
 }
 
+std::string DescribeWorkload(const Workload& workload) {
+  return std::visit([](const auto& kind) { return Describe(kind); }, workload);
+}
+
+std::string DescribeLimits(const std::vector<Limit>& limits) {
+  return absl::StrJoin(limits, ", ", [](std::string* out, const Limit& limit) {
+    absl::StrAppend(out, kMetrics[static_cast<size_t>(limit.metric)].key, " ", limit.milliseconds, " ms");
+  });
+}
+
 Table SetupTable(const Run& run) {
   const Options& options = run.options;
   Table table = {{"Server", absl::StrCat(options.server.address.Url(), " (", options.server.backend, ")")}};
   if (!run.model.empty()) table.push_back({"Model", run.model});
-  table.push_back(
-      {"Workload", std::visit([](const auto& kind) { return Describe(kind); }, options.workload)});
+  table.push_back({"Workload", DescribeWorkload(options.workload)});
   table.push_back({"Prompts", run.style.text ? "text" : "token ids"});
   for (const auto& [key, value] : options.report.metadata) table.push_back({key, value});
   for (const std::string& note : run.notes) table.push_back({"Note", note});

@@ -13,6 +13,9 @@ using Table = std::vector<std::vector<std::string>>;
 // At least three significant digits, and no exponent: 0.0123, 12.3, 12,346.
 std::string Figure(double value);
 
+std::string DescribeWorkload(const Workload& workload);
+std::string DescribeLimits(const std::vector<Limit>& limits);
+
 // These have a name and a value in each row.
 Table SetupTable(const Run& run);
 Table TotalsTable(const Run& run, const Point& point);

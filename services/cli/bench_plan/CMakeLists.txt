@@ -1,0 +1,1 @@
+baton_library(baton_bench_plan PUBLIC baton_bench_serve baton_router_dispatch PRIVATE baton_service_common)
