@@ -29,11 +29,15 @@ void RaiseTo(prometheus::Counter& counter, int64_t total) {
 
 WorkerMetrics::WorkerMetrics()
     : blocks_(Gauges(registry_, "baton_kv_blocks", "Blocks of the KV pool, by state.")),
+      host_blocks_(Gauges(registry_, "baton_host_kv_blocks", "Blocks of the host-memory tier, by state.")),
       sequences_(Gauges(registry_, "baton_sequences", "Sequences that hold blocks, or wait for them.")),
       queued_tokens_(
           Gauges(registry_, "baton_queued_tokens", "Known tokens yet to be computed here.").Add({})),
       paired_workers_(
           Gauges(registry_, "baton_paired_workers", "Workers that KV can move to or from.").Add({})),
+      step_age_(Gauges(registry_, "baton_step_age_seconds", "How long the running step has run.").Add({})),
+      copied_blocks_(Counters(registry_, "baton_host_kv_copied_blocks_total",
+                              "Blocks copied between the pool and the host-memory tier.")),
       computed_tokens_(Counters(registry_, "baton_computed_tokens_total", "Tokens run through the model.")),
       transfer_bytes_(Counters(registry_, "baton_kv_transfer_bytes_total", "KV moved, by what carried it.")),
       steps_(Counters(registry_, "baton_steps_total", "Forward passes.").Add({})),
@@ -70,15 +74,20 @@ std::map<std::string, uint64_t> WorkerMetrics::BytesByPath() const {
   return bytes_by_path_;
 }
 
-HttpResponse WorkerMetrics::Render(const WorkerStats& stats, int paired_workers) {
+HttpResponse WorkerMetrics::Render(const WorkerStats& stats, int paired_workers, absl::Duration step_age) {
   const std::scoped_lock lock(render_mutex_);
   blocks_.Add({{"state", "free"}}).Set(stats.free_blocks);
   blocks_.Add({{"state", "cached"}}).Set(stats.cached_blocks);
   blocks_.Add({{"state", "in_use"}}).Set(stats.blocks_in_use);
+  host_blocks_.Add({{"state", "free"}}).Set(stats.host_blocks - stats.cached_host_blocks);
+  host_blocks_.Add({{"state", "cached"}}).Set(stats.cached_host_blocks);
   sequences_.Add({{"state", "running"}}).Set(stats.running_sequences);
   sequences_.Add({{"state", "waiting"}}).Set(stats.waiting_sequences);
   queued_tokens_.Set(static_cast<double>(stats.queued_tokens));
   paired_workers_.Set(paired_workers);
+  step_age_.Set(absl::ToDoubleSeconds(step_age));
+  RaiseTo(copied_blocks_.Add({{"direction", "offloaded"}}), stats.offloaded_blocks);
+  RaiseTo(copied_blocks_.Add({{"direction", "restored"}}), stats.restored_blocks);
   RaiseTo(computed_tokens_.Add({{"phase", "prefill"}}), stats.computed_prompt_tokens);
   RaiseTo(computed_tokens_.Add({{"phase", "decode"}}), stats.computed_generated_tokens);
   RaiseTo(steps_, stats.steps);

@@ -12,6 +12,7 @@
 #include <mutex>
 #include <string>
 
+#include "absl/time/time.h"
 #include "engine/core/worker_stats.h"
 #include "services/common/http_server.h"
 
@@ -26,14 +27,17 @@ class WorkerMetrics {
   std::map<std::string, uint64_t> BytesByPath() const;
 
   // The engine keeps its own counts, and they are read at each scrape, so that none can lag or stick.
-  HttpResponse Render(const WorkerStats& stats, int paired_workers);
+  HttpResponse Render(const WorkerStats& stats, int paired_workers, absl::Duration step_age = {});
 
  private:
   prometheus::Registry registry_;
   prometheus::Family<prometheus::Gauge>& blocks_;
+  prometheus::Family<prometheus::Gauge>& host_blocks_;
   prometheus::Family<prometheus::Gauge>& sequences_;
   prometheus::Gauge& queued_tokens_;
   prometheus::Gauge& paired_workers_;
+  prometheus::Gauge& step_age_;
+  prometheus::Family<prometheus::Counter>& copied_blocks_;
   prometheus::Family<prometheus::Counter>& computed_tokens_;
   prometheus::Family<prometheus::Counter>& transfer_bytes_;
   prometheus::Counter& steps_;
