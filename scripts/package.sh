@@ -133,6 +133,7 @@ fill_bundle() {
   copy_plug_ins
   if $with_nvidia && [[ -n $cuda_libraries ]]; then copy_nvidia_libraries; fi
   copy_licences
+  cp -R "$root/deploy/helm" "$bundle/share/"
   for schema in "$root"/proto/baton/v1/*.proto; do
     install -D -m 644 "$schema" "$bundle/share/${schema#"$root"/}"
   done

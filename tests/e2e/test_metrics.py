@@ -1,29 +1,13 @@
-"""The router's metrics agree with what clients saw, and a real Prometheus can scrape them."""
+"""Metrics agree with what clients saw. test_dashboards.py reads them through a real Prometheus."""
 
-import json
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.e2e.cluster import wait_for
+from tests.e2e.traffic import Traffic, new_request
 
-PROMETHEUS = Path(sys.executable).with_name("prometheus")
-HISTOGRAMS = [
-    "vllm:time_to_first_token_seconds",
-    "vllm:inter_token_latency_seconds",
-    "vllm:request_time_per_output_token_seconds",
-    "vllm:e2e_request_latency_seconds",
-    "vllm:request_queue_time_seconds",
-    "vllm:request_prefill_time_seconds",
-    "vllm:request_decode_time_seconds",
-    "vllm:request_prompt_tokens",
-    "vllm:request_generation_tokens",
-    "vllm:request_max_num_generation_tokens",
-]
 GAUGES = ["vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"]
 
 
@@ -105,37 +89,15 @@ def test_every_metric_is_documented(cluster):
     assert names and [name for name in names if f"`{name}" not in page] == []
 
 
-@pytest.fixture
-def query(cluster, tmp_path):
-    """Asks a Prometheus that scrapes the router, once it has an answer."""
-    job = {"job_name": "router", "static_configs": [{"targets": [httpx.URL(cluster.url).netloc.decode()]}]}
-    config = tmp_path / "prometheus.yml"
-    config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path / 'data'}", f"--web.listen-address={address}"]
-
-    def ask(expression):
-        assert process.poll() is None
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_step_that_does_not_end_shows_its_age(start_tiny):
+    # One step that would take a core many minutes.
+    sizes = [f"{flag}=256K" for flag in ("--kv-cache-tokens", "--max-model-len", "--max-num-batched-tokens")]
+    with start_tiny(*sizes, prefill=[]) as cluster, Traffic(cluster) as traffic:
+        [worker] = cluster.decode
+        assert worker.metrics()("baton_step_age_seconds") == 0
+        traffic.send(new_request(260_000))
         try:
-            reply = httpx.get(f"http://{address}/api/v1/query", params={"query": expression})
-        except httpx.ConnectError:
-            return None
-        return reply.is_success and [float(series["value"][1]) for series in reply.json()["data"]["result"]]
-
-    with subprocess.Popen([PROMETHEUS, *flags, "--log.level=warn"]) as process:
-        yield lambda expression: wait_for(lambda: ask(expression), expression, seconds=60)
-        process.kill()
-
-
-def test_prometheus_scrapes_the_router(cluster, query):
-    complete(cluster, prompt="Hello", max_tokens=3).raise_for_status()
-    model = f'{{model_name="{cluster.model}"}}'
-    assert query("up == 1") == [1]
-    expected = cluster.router.metrics()("vllm:generation_tokens_total")
-    assert query(f"vllm:generation_tokens_total{model} == {expected}") == [expected]
-    for name in GAUGES:
-        assert len(query(name + model)) == 1
-    for name in HISTOGRAMS:
-        (median,) = query(f"histogram_quantile(0.5, {name}_bucket{model}) > 0")
-        assert median < 2500
+            wait_for(lambda: worker.metrics()("baton_step_age_seconds") > 0.5, "the step to age")
+        finally:
+            worker.kill()

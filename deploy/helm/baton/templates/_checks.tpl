@@ -1,0 +1,38 @@
+{{/* Refuses values that the schema cannot, because they are wrong only together. */}}
+{{- define "baton.checkValues" -}}
+{{- $v := .Values }}
+{{- if and $v.tls.client.secretName (not $v.tls.server.secretName) }}
+{{- fail "tls.client.secretName is set but tls.server.secretName is not; client certificates need TLS, so set both" }}
+{{- end }}
+{{- if and $v.sharedPod.enabled (not $v.prefill.enabled) }}
+{{- fail "sharedPod.enabled is true but prefill.enabled is false; a shared pod holds a worker of each role" }}
+{{- end }}
+{{- if and $v.sharedPod.enabled $v.prefill.autoscaling.enabled }}
+{{- fail "prefill.autoscaling.enabled is true but a shared pod scales as one; use decode.autoscaling" }}
+{{- end }}
+{{- if and $v.sharedPod.gpus (not $v.sharedPod.enabled) }}
+{{- fail "sharedPod.gpus is set but sharedPod.enabled is false; ask for a separate worker's GPU in its resources" }}
+{{- end }}
+{{- if and $v.serviceMonitor.enabled $v.networkPolicy.enabled $v.networkPolicy.clientsFrom (not $v.networkPolicy.metricsFrom) }}
+{{- fail "networkPolicy.clientsFrom would keep Prometheus from the routers; name it in networkPolicy.metricsFrom" }}
+{{- end }}
+{{- if eq $v.workers.device "cpu" }}
+{{- if $v.sharedPod.gpus }}
+{{- fail "sharedPod.gpus is set but workers.device is cpu; set it to cuda" }}
+{{- end }}
+{{- if eq $v.workers.kvTransport "nccl" }}
+{{- fail "workers.kvTransport is nccl but workers.device is cpu; NCCL needs a GPU, so use ucx" }}
+{{- end }}
+{{- end }}
+{{- range $role := include "baton.roles" . | fromJsonArray }}
+{{- $settings := get $v $role }}
+{{- with $settings.autoscaling }}
+{{- if and .enabled (gt (int .minReplicas) (int .maxReplicas)) }}
+{{- fail (printf "%s.autoscaling.minReplicas is %d but maxReplicas is %d; raise maxReplicas" $role (int .minReplicas) (int .maxReplicas)) }}
+{{- end }}
+{{- end }}
+{{- if and (eq $v.workers.device "cpu") (dig "limits" "nvidia.com/gpu" 0 ($settings.resources | default dict) | int) }}
+{{- fail (printf "%s.resources asks for a GPU but workers.device is cpu; set it to cuda" $role) }}
+{{- end }}
+{{- end }}
+{{- end }}
