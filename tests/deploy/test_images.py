@@ -42,7 +42,9 @@ def test_the_build_context_has_every_file_that_the_build_reads(build_dir):
     names = subprocess.check_output(ninja, text=True).split() + read_by_cmake.split()
     inputs = {(build_dir / name).resolve() for name in names}
     made = [build_dir, (ROOT / ".dev").resolve()]
-    sources = {path.relative_to(ROOT) for path in inputs if ROOT in path.parents and not {*path.parents} & {*made}}
+    sources = {
+        path.relative_to(ROOT) for path in inputs if ROOT in path.parents and not any(map(path.is_relative_to, made))
+    }
     assert {Path("CMakeLists.txt"), Path("services/router/main.cc")} <= sources
     sources |= set(map(Path, ["dev", "scripts/package.sh", "environment.yml", "CMakePresets.json", "LICENSE"]))
     sources.add(CHART.relative_to(ROOT))
