@@ -5,10 +5,16 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 
+#include <algorithm>
+#include <climits>
+#include <cstdint>
+
+#include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "grpc/health/v1/health.pb.h"
 #include "services/common/net.h"
+#include "services/common/tls_grpc.h"
 
 namespace baton {
 namespace {
@@ -17,6 +23,7 @@ namespace {
 constexpr int kPingIntervalMs = 10'000;
 constexpr int kPingTimeoutMs = 20'000;
 constexpr int kMinAcceptedPingIntervalMs = 1'000;
+constexpr int kTlsHandshakeTimeoutMs = 30'000;
 
 void InitGrpcOnce() {
   static std::once_flag once;
@@ -31,6 +38,14 @@ void InitGrpcOnce() {
   });
 }
 
+// gRPC then sends GOAWAY, at that age give or take a tenth. To it, INT_MAX is for ever.
+void LimitConnectionAge(grpc::ServerBuilder& builder, absl::Duration age) {
+  if (age <= absl::ZeroDuration()) return;
+  const int64_t milliseconds = std::clamp<int64_t>(absl::ToInt64Milliseconds(age), 1, INT_MAX);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(milliseconds));
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, INT_MAX);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcServerOptions& options,
@@ -38,11 +53,12 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcServerOp
   // gRPC only logs why it could not bind, so try first to learn the reason.
   ABSL_RETURN_IF_ERROR(Listen(options.host, options.port, options.port_flag).status());
   InitGrpcOnce();
+  ABSL_ASSIGN_OR_RETURN(const auto credentials, NewServerCredentials(options.tls));
 
   const std::string address = JoinHostPort(options.host, options.port);
   int port = 0;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(address, credentials, &port);
   builder.SetMaxReceiveMessageSize(options.max_receive_bytes);
   // With SO_REUSEPORT a second server would start, and silently take half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -50,6 +66,10 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const GrpcServerOp
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kMinAcceptedPingIntervalMs);
+  if (options.tls.enabled()) {
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kTlsHandshakeTimeoutMs);
+  }
+  LimitConnectionAge(builder, options.max_connection_age);
   for (grpc::Service* service : services) builder.RegisterService(service);
 
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
@@ -74,7 +94,7 @@ void GrpcServer::Stop(absl::Duration grace) {
   server_->Shutdown(absl::ToChronoTime(absl::Now() + grace));
 }
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address, const TlsFiles& cluster_tls) {
   InitGrpcOnce();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxGrpcMessageBytes);
@@ -88,8 +108,11 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  const auto credentials = NewClusterCredentials(cluster_tls);
+  // With no credentials, gRPC makes a channel on which every call fails.
+  if (!credentials.ok()) LOG_EVERY_N_SEC(ERROR, 10) << credentials.status().message();
   // With the scheme spelt out, a host that is called "unix" or "dns" is still a host.
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel("dns:///" + address, credentials.value_or(nullptr), arguments);
 }
 
 grpc::Status ToGrpcStatus(const absl::Status& status) {

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "services/common/tls_files.h"
 
 namespace baton {
 
@@ -22,6 +23,9 @@ struct GrpcServerOptions {
   std::string host = "127.0.0.1";
   int port = 0;                      // 0 lets the system pick.
   std::string port_flag = "--port";  // Named in errors.
+  TlsFiles tls;
+  // Clients are then asked to open a new connection, and may reach another server. Calls under way finish.
+  absl::Duration max_connection_age = absl::InfiniteDuration();
   int max_receive_bytes = kMaxGrpcMessageBytes;
   // Health answers for these, such as "baton.v1.Inference", as it does for the empty name.
   std::vector<std::string> health_names;
@@ -52,10 +56,10 @@ class GrpcServer {
   bool serving_ = false;
 };
 
-// A plaintext channel to "host:port" that ignores proxy variables, reconnects quickly, notices a silent peer,
-// and shares its connection with no other channel, so that a new channel never inherits an old one's
-// back-off.
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address);
+// A channel to "host:port" that ignores proxy variables, reconnects quickly, notices a silent peer, and
+// shares its connection with no other channel, so that a new channel never inherits an old one's back-off.
+// Plaintext unless `cluster_tls` is enabled.
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address, const TlsFiles& cluster_tls = {});
 
 grpc::Status ToGrpcStatus(const absl::Status& status);
 absl::Status FromGrpcStatus(const grpc::Status& status);

@@ -1,5 +1,7 @@
 #include "services/common/http_server.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <array>
 #include <boost/asio/io_context.hpp>
@@ -21,6 +23,8 @@
 #include "base/status.h"
 #include "services/common/http_outbox.h"
 #include "services/common/net.h"
+#include "services/common/tls_session.h"
+#include "services/common/tls_watcher.h"
 
 namespace baton {
 namespace {
@@ -52,6 +56,7 @@ class Connection;
 struct Shared {
   HttpServerOptions options;
   HttpHandler handler;
+  const TlsWatcher* tls = nullptr;
   HttpResponse unanswered;
   absl::flat_hash_set<std::shared_ptr<Connection>> connections;
   bool stopping = false;
@@ -72,6 +77,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     error_code ignored;
     socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
     read_deadline_ = After(shared_.options.idle_timeout);
+    if (shared_.tls != nullptr) {
+      const bool local =
+          socket_.remote_endpoint(ignored).address() == socket_.local_endpoint(ignored).address();
+      tls_ = std::make_unique<TlsSession>(*shared_.tls->Current(), local);
+      handshake_deadline_ = After(shared_.options.read_timeout);
+    }
     if (shared_.connections.size() > shared_.options.max_connections) {
       Reject(503, absl::StrCat("the server is at its limit of ", shared_.options.max_connections,
                                " connections; try again later"));
@@ -81,6 +92,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void CheckDeadlines(Clock::time_point now) {
     if (now >= write_deadline_) return Close();
+    if (Handshaking() && (now >= handshake_deadline_ || shared_.stopping)) return Close();
     if (now >= read_deadline_ && phase_ == Phase::kReceiving) {
       return Reject(
           408, absl::StrCat("the request stalled for ", absl::FormatDuration(shared_.options.read_timeout)));
@@ -92,6 +104,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!socket_.is_open()) return;
     const auto self = shared_from_this();
     error_code ignored;
+    if (tls_ && phase_ == Phase::kIdle && writing_.empty()) {
+      const std::string goodbye = tls_->Finish();  // A courtesy, which is not worth waiting for.
+      send(socket_.native_handle(), goodbye.data(), goodbye.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
     socket_.close(ignored);
     shared_.connections.erase(self);
     if (const auto outbox = std::exchange(outbox_, nullptr)) outbox->Disconnect();
@@ -99,6 +115,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   enum class Phase : uint8_t { kIdle, kReceiving, kAnswering, kClosing };
+
+  bool Handshaking() const { return tls_ && !tls_->established(); }
 
   void Read() {
     // Requests sent ahead of their turn wait in the kernel once we hold a head's worth.
@@ -113,9 +131,33 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void OnRead(error_code error, size_t size) {
     reading_ = false;
     if (error || !socket_.is_open()) return Close();
-    if (phase_ != Phase::kClosing) input_.append(read_buffer_.data(), size);
+    if (tls_) {
+      Decrypt({read_buffer_.data(), size});
+    } else if (phase_ != Phase::kClosing) {
+      input_.append(read_buffer_.data(), size);
+    }
+    if (!socket_.is_open()) return;
     Parse();
     Read();
+  }
+
+  void Decrypt(std::string_view bytes) {
+    const absl::Status status = tls_->Receive(bytes, input_);
+    if (phase_ == Phase::kClosing) input_.clear();
+    if (status.ok()) return Pump();
+    if (tls_->established()) return Close();
+
+    // No request has been read, so the last words may go out bare: TLS's alert, or an answer in plain HTTP.
+    queued_ = std::exchange(tls_, nullptr)->Send();
+    if (absl::IsInvalidArgument(status)) {
+      return Reject(400, "this port speaks HTTPS but got plain HTTP; use an https:// address");
+    }
+    error_code ignored;
+    LOG_EVERY_N_SEC(WARNING, 10) << "a TLS handshake with " << socket_.remote_endpoint(ignored).address()
+                                 << " failed: " << status.message();
+    phase_ = Phase::kClosing;
+    read_deadline_ = kNever;
+    Pump();
   }
 
   void Parse() {
@@ -207,6 +249,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Pump() {
     if (outbox_ && outbox_->Broken()) return Close();
     if (!writing_.empty() || !socket_.is_open()) return;
+    if (Handshaking()) {
+      writing_ = tls_->Send();
+      if (!writing_.empty()) Write(0);
+      return;
+    }
     writing_ = std::exchange(queued_, {});
     if (writing_.empty() && outbox_) {
       HttpOutbox::Batch batch = outbox_->Take();
@@ -214,6 +261,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       keep_alive_ = batch.keep_alive;
       if (batch.last) outbox_.reset();
     }
+    if (tls_) writing_ = tls_->Send(writing_);
     if (!writing_.empty()) return Write(0);
     if (phase_ == Phase::kAnswering && !outbox_) EndRequest();
     if (phase_ == Phase::kClosing && read_deadline_ == kNever) Linger();
@@ -243,6 +291,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Linger() {
+    if (tls_) return Send(std::exchange(tls_, nullptr)->Finish());  // Pump comes back here afterwards.
     error_code ignored;
     socket_.shutdown(Socket::shutdown_send, ignored);
     read_deadline_ = After(kLinger);
@@ -251,6 +300,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Socket socket_;
   Shared& shared_;
   Phase phase_ = Phase::kIdle;
+
+  std::unique_ptr<TlsSession> tls_;  // Null in plaintext, and once it has nothing more to say.
+  Clock::time_point handshake_deadline_ = kNever;
 
   std::array<char, 16 << 10> read_buffer_;
   bool reading_ = false;
@@ -267,8 +319,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class Server final : public HttpServer {
  public:
-  Server(HttpServerOptions options, HttpHandler handler, std::vector<ListeningSocket> sockets)
-      : port_(sockets.front().port()), shared_{.options = std::move(options), .handler = std::move(handler)} {
+  Server(HttpServerOptions options, HttpHandler handler, const TlsWatcher* tls,
+         std::vector<ListeningSocket> sockets)
+      : port_(sockets.front().port()),
+        shared_{.options = std::move(options), .handler = std::move(handler), .tls = tls} {
     shared_.unanswered = shared_.Error(500, "the server dropped the request without an answer");
     for (ListeningSocket& socket : sockets) {
       const auto protocol = socket.ipv6() ? asio::ip::tcp::v6() : asio::ip::tcp::v4();
@@ -355,8 +409,12 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HttpServerOptions 
                                                               HttpHandler handler) {
   ABSL_ASSIGN_OR_RETURN(std::vector<ListeningSocket> sockets,
                         Listen(options.host, options.port, options.port_flag));
+  const TlsWatcher* tls = nullptr;
+  if (options.tls.enabled()) {
+    ABSL_ASSIGN_OR_RETURN(tls, TlsWatcher::For(options.tls));
+  }
   try {
-    return std::make_unique<Server>(std::move(options), std::move(handler), std::move(sockets));
+    return std::make_unique<Server>(std::move(options), std::move(handler), tls, std::move(sockets));
   } catch (const std::exception& error) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot start the HTTP server: ", error.what()));
   }

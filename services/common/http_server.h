@@ -13,6 +13,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "services/common/tls_files.h"
 
 namespace baton {
 
@@ -63,6 +64,7 @@ struct HttpServerOptions {
   std::string host = "127.0.0.1";    // An IPv4 or IPv6 address, or a name.
   int port = 0;                      // 0 lets the system pick.
   std::string port_flag = "--port";  // Named in errors.
+  TlsFiles tls;
 
   size_t max_body_bytes = size_t{64} << 20;
   // A stream whose client has fallen this far behind is dropped.

@@ -5,6 +5,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "services/common/log_flags.h"
+#include "services/common/tls_flags.h"
 
 namespace baton {
 namespace {
@@ -89,6 +91,10 @@ void AddKvFlags(FlagSet& flags, WorkerOptions& options) {
         return engine.block_size % 16 == 0 ? absl::OkStatus() : InvalidArgument("must be a multiple of 16");
       });
   flags.Add("--enable-prefix-caching", &engine.enable_prefix_caching, "Reuse the KV of shared prefixes");
+  flags
+      .Add("--kv-offloading-size", &engine.kv_offloading_size,
+           "GiB of host memory that keep the blocks which the pool evicts")
+      .Range(0, 1 << 16);
   flags.Add("--kv-transport", &engine.kv_transport, "What carries KV between workers").OneOf({"ucx", "nccl"});
   flags.Add("--kv-require-fast-path", &engine.kv_require_fast_path, "Refuse to move KV over sockets");
   flags.Add("--kv-lease-seconds", &engine.kv_lease_seconds, "How long blocks are held for a silent peer")
@@ -114,6 +120,7 @@ void AddServiceFlags(FlagSet& flags, WorkerOptions& options) {
   flags
       .Add("--step-timeout-seconds", &options.step_timeout_seconds, "A longer step means the worker is stuck")
       .Range(0.1, 86400);
+  AddClusterTlsFlags(flags, options.cluster_tls);
 }
 
 }  // namespace
@@ -124,6 +131,7 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions& options) {
   AddDeviceFlags(flags, options);
   AddSchedulingFlags(flags, options.engine);
   AddKvFlags(flags, options);
+  AddLogFlags(flags);
 }
 
 }  // namespace baton

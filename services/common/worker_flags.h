@@ -6,6 +6,7 @@
 
 #include "engine/api/engine_options.h"
 #include "services/common/flags.h"
+#include "services/common/tls_files.h"
 
 namespace baton {
 
@@ -14,6 +15,7 @@ struct WorkerOptions {
   int port = 0;          // gRPC. 0 lets the system pick.
   int metrics_port = 0;
   std::string ready_file;
+  TlsFiles cluster_tls;
   double drain_timeout_seconds = 30;
   // A step that runs for longer than this means that the worker is stuck.
   double step_timeout_seconds = 300;

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "baton/cluster/v1/cluster.grpc.pb.h"
 #include "services/common/grpc_server.h"
+#include "services/common/tls_grpc.h"
 
 namespace baton {
 namespace {
@@ -42,7 +43,8 @@ absl::Status CompareFingerprints(const wire::Identity& decode, const wire::Ident
 
 }  // namespace
 
-PeerLinks::PeerLinks(Engine& engine, const wire::Identity& self) : engine_(engine) {
+PeerLinks::PeerLinks(Engine& engine, const wire::Identity& self, TlsFiles cluster_tls)
+    : engine_(engine), cluster_tls_(std::move(cluster_tls)) {
   *hello_.mutable_hello()->mutable_identity() = self;
   hello_.mutable_hello()->set_transport_address(engine.Info().transport_address);
 }
@@ -57,7 +59,7 @@ std::optional<PeerId> PeerLinks::Dial(const std::string& address, const std::str
   const PeerId peer = AddLink(
       {.stream = stream, .name = absl::StrCat("prefill worker ", address), .incarnation = incarnation});
   dialled_[incarnation] = peer;
-  wire::Worker::Stub stub(NewChannel(address));
+  wire::Worker::Stub stub(NewChannel(address, cluster_tls_));
   stream->Start([&](auto* context, auto* reactor) { stub.async()->Pair(context, reactor); },
                 CallbacksFor(peer));
   return peer;
@@ -129,7 +131,9 @@ void PeerLinks::OnMessage(PeerId peer, const wire::PeerMessage& message) {
 
 void PeerLinks::OnClosed(PeerId peer, const absl::Status& status) {
   const std::scoped_lock lock(mutex_);
-  Drop(peer, links_.at(peer), status);
+  Link& link = links_.at(peer);
+  const bool dial_failed = link.state == State::kAwaitingHello && !link.incarnation.empty();
+  Drop(peer, link, dial_failed ? ExplainDialFailure(status, cluster_tls_) : status);
   links_.erase(peer);
   link_ended_.notify_all();
 }

@@ -17,6 +17,7 @@
 #include "engine/api/engine.h"
 #include "engine/core/handoff_messages.h"
 #include "services/common/stream.h"
+#include "services/common/tls_files.h"
 #include "services/common/wire.h"
 
 namespace baton {
@@ -27,7 +28,7 @@ class PeerLinks {
  public:
   using Clock = std::chrono::steady_clock;
 
-  PeerLinks(Engine& engine, const wire::Identity& self);
+  PeerLinks(Engine& engine, const wire::Identity& self, TlsFiles cluster_tls = {});
 
   // The link to that prefill worker, dialled if there is none. Unset for a while after one has failed.
   std::optional<PeerId> Dial(const std::string& address, const std::string& incarnation);
@@ -66,6 +67,7 @@ class PeerLinks {
   void Drop(PeerId peer, Link& link, const absl::Status& status);
 
   Engine& engine_;
+  const TlsFiles cluster_tls_;
   wire::PeerMessage hello_;
 
   mutable std::mutex mutex_;

@@ -1,1 +1,1 @@
-baton_test(services_common_test baton_service_test_support baton_test_support)
+baton_test(services_common_test baton_service_test_support baton_test_support OpenSSL::SSL)
