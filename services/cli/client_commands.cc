@@ -22,6 +22,7 @@
 #include "services/cli/terminal.h"
 #include "services/common/flags.h"
 #include "services/common/router_flags.h"
+#include "services/common/tls_flags.h"
 
 namespace baton::cli {
 namespace {
@@ -36,7 +37,7 @@ std::string NormaliseUrl(std::string_view url) {
 }
 
 // Adds the flags that name a router to `flags`, and parses them all.
-Endpoint ParseWithEndpoint(FlagSet& flags, int argc, const char* const* argv) {
+absl::StatusOr<Endpoint> ParseWithEndpoint(FlagSet& flags, int argc, const char* const* argv) {
   RouterOptions router;
   std::string url = absl::StrCat("http://", router.host, ":", router.port);
   flags.Add("--url", &url, "The router's HTTP address").Check([](std::string_view text) {
@@ -44,8 +45,12 @@ Endpoint ParseWithEndpoint(FlagSet& flags, int argc, const char* const* argv) {
     return InvalidArgument("must be a router's HTTP address, such as http://127.0.0.1:8000");
   });
   flags.Add("--api-key", &router.api_key, "The router's key; or set BATON_API_KEY");
+  TlsFiles tls;
+  AddCallerTlsFlags(flags, tls);
   flags.ParseOrExit(argc, argv);
-  return {.url = NormaliseUrl(url), .api_key = ResolveApiKey(router)};
+  url = NormaliseUrl(url);
+  ABSL_RETURN_IF_ERROR(CheckCallerTls(tls, url));
+  return Endpoint{.url = url, .api_key = ResolveApiKey(router), .tls = tls};
 }
 
 // The next line that is not blank, or nothing at the end of the input.
@@ -118,7 +123,7 @@ absl::Status Chat(int argc, const char* const* argv) {
   flags.Add("--system", &system, "The system message (default: the chat template's)");
   flags.Add("--temperature", &conversation.temperature, "0 is greedy (default: the model's)").AtLeast(0);
   flags.Add("--max-tokens", &conversation.max_tokens, "The longest answer (default: no limit)").AtLeast(1);
-  const Endpoint router = ParseWithEndpoint(flags, argc, argv);
+  ABSL_ASSIGN_OR_RETURN(const Endpoint router, ParseWithEndpoint(flags, argc, argv));
 
   // A wrong address, key or name should show before the user has typed anything.
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> names, FetchModelNames(router));
@@ -143,7 +148,7 @@ absl::Status ShowStatus(int argc, const char* const* argv) {
   FlagSet flags("baton status", "Lists a running cluster's workers, their load and their KV paths.");
   bool json = false;
   flags.Add("--json", &json, "Print the router's /status instead of a table");
-  const Endpoint router = ParseWithEndpoint(flags, argc, argv);
+  ABSL_ASSIGN_OR_RETURN(const Endpoint router, ParseWithEndpoint(flags, argc, argv));
 
   ABSL_ASSIGN_OR_RETURN(const ClusterStatus status, FetchStatus(router));
   Print(json ? status.json + "\n" : DescribeStatus(status));

@@ -142,10 +142,10 @@ absl::Status Serve(int argc, const char* const* argv) {
     return absl::IsCancelled(status) ? absl::OkStatus() : status;
   }
   const std::string& host = options.router.host;
-  Print(absl::StrCat("Serving ", options.model, " on http://",
-                     JoinHostPort(host, cluster.router_ports().port), " and gRPC on ",
-                     JoinHostPort(host, cluster.router_ports().grpc_port), ", with ",
-                     DescribeWorkers(options), "\n"));
+  Print(absl::StrCat(
+      "Serving ", options.model, options.router.client_tls.enabled() ? " on https://" : " on http://",
+      JoinHostPort(host, cluster.router_ports().port), " and gRPC on ",
+      JoinHostPort(host, cluster.router_ports().grpc_port), ", with ", DescribeWorkers(options), "\n"));
   absl::Status outcome = ServeUntilStopped(cluster);
   cluster.Stop();
   return outcome;

@@ -10,9 +10,11 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "engine/hub/settings.h"
 #include "services/cli/terminal.h"
+#include "services/common/tls_flags.h"
 
 namespace baton::cli {
 namespace {
@@ -61,8 +63,22 @@ bool IsThisMachine(const std::string& url) {
   return host == "localhost" || host.ends_with(".localhost") || host == "[::1]" || host == "[::]";
 }
 
-// libcurl's own choice is a path on the machine that built it, so trust what downloads trust.
-void UseCertificates(CURL* curl) {
+void UseCertificates(CURL* curl, const Endpoint& endpoint) {
+  if (endpoint.tls.enabled()) {
+    curl_easy_setopt(curl, CURLOPT_SSLCERT, endpoint.tls.certificate.c_str());
+    curl_easy_setopt(curl, CURLOPT_SSLKEY, endpoint.tls.key.c_str());
+  }
+  if (!endpoint.verify_certificate) {
+    curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
+    curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
+    return;
+  }
+  if (!endpoint.tls.authorities.empty()) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, endpoint.tls.authorities.c_str());
+    curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
+    return;
+  }
+  // libcurl's own choice is a path on the machine that built it, so trust what downloads trust.
   const absl::StatusOr<hub::Settings> settings = hub::Settings::FromEnvironment();
   if (!settings.ok()) return;
   if (!settings->ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file.c_str());
@@ -77,7 +93,7 @@ void Address(CURL* curl, const Endpoint& endpoint, std::string_view path) {
   curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectTimeoutSeconds);
   if (endpoint.bypass_proxy || IsThisMachine(endpoint.url)) curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
-  if (endpoint.url.starts_with("https://")) UseCertificates(curl);
+  if (absl::StartsWithIgnoreCase(endpoint.url, "https://")) UseCertificates(curl, endpoint);
 }
 
 absl::Status Explain(CURLcode code, std::string_view detail, std::string_view url) {
@@ -96,8 +112,13 @@ absl::Status Explain(CURLcode code, std::string_view detail, std::string_view ur
       return InvalidArgument("--url is '", url,
                              "' but must be a router's HTTP address, such as http://127.0.0.1:8000 (", detail,
                              ")");
+    case CURLE_PEER_FAILED_VERIFICATION:
+      return absl::UnauthenticatedError(
+          absl::StrCat("cannot trust ", url, " (", detail,
+                       "); name its CA with --ca-cert, and use a host that its certificate names"));
     default:
-      return absl::UnavailableError(absl::StrCat("the request to ", url, " failed: ", detail));
+      return absl::UnavailableError(
+          absl::StrCat("the request to ", url, " failed: ", detail, AdviceOnTlsAlert(detail)));
   }
 }
 

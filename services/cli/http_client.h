@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "services/common/tls_files.h"
 
 namespace baton::cli {
 
@@ -14,6 +15,8 @@ struct Endpoint {
   std::string url;  // With a scheme, and with no trailing slash.
   std::optional<std::string> api_key;
   bool bypass_proxy = false;  // Loopback addresses always do.
+  TlsFiles tls;               // With no authorities, the system's are trusted.
+  bool verify_certificate = true;
 };
 
 // Gets the status code and the next piece of the body, at least once. An error ends the request.

@@ -15,6 +15,7 @@
 #include "services/cli/terminal.h"
 #include "services/common/net.h"
 #include "services/common/process.h"
+#include "services/common/tls_flags.h"
 
 namespace baton::cli {
 namespace {
@@ -58,6 +59,8 @@ std::string LocalCluster::Service::Obituary() const {
 absl::Status LocalCluster::Start() {
   const ClusterOptions& options = flags_.options();
   if (options.model.empty()) return InvalidArgument("the model's name is empty; give a name or a folder");
+  ABSL_RETURN_IF_ERROR(CheckClientTls(options.router.client_tls));
+  ABSL_RETURN_IF_ERROR(CheckClusterTls(options.router.cluster_tls));
   ABSL_RETURN_IF_ERROR(CheckPortsAreFree(options.router));
   ABSL_RETURN_IF_ERROR(ClearReadyFile(options.ready_file));
   ABSL_ASSIGN_OR_RETURN(ready_folder_, MakeTemporaryFolder());
@@ -106,9 +109,14 @@ absl::Status LocalCluster::StartRouter(const std::vector<std::string>& worker_ad
   ABSL_RETURN_IF_ERROR(Launch(Role::kRouter, 1, flags_.RouterArguments(worker_addresses)));
   ABSL_ASSIGN_OR_RETURN(router_ports_, AwaitReady(services_.back()));
   const RouterOptions& router = flags_.options().router;
-  endpoint_ = {.url = "http://" + JoinHostPort(HostToDial(router.host), router_ports_.port),
+  // The port is our own child's, whose certificate need not name this address. If it asks for one in turn,
+  // it accepts its own from this machine.
+  endpoint_ = {.url = absl::StrCat(router.client_tls.enabled() ? "https://" : "http://",
+                                   JoinHostPort(HostToDial(router.host), router_ports_.port)),
                .api_key = ResolveApiKey(router),
-               .bypass_proxy = true};
+               .bypass_proxy = true,
+               .tls = router.client_tls,
+               .verify_certificate = false};
   return absl::OkStatus();
 }
 

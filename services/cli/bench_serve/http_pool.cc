@@ -18,6 +18,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "engine/hub/settings.h"
+#include "services/common/tls_flags.h"
 
 namespace baton::bench {
 namespace {
@@ -111,18 +112,23 @@ class AsioPool final : public HttpPool {
 
   // OpenSSL's own choice of authorities is a path on the machine that built it, so trust what downloads
   // trust.
-  absl::Status UseTls(bool verify_certificate) {
+  absl::Status UseTls(const TlsFiles& files, bool verify_certificate) {
     tls_context_.emplace(asio::ssl::context::tls_client);
+    error_code error;
+    if (files.enabled()) {
+      tls_context_->use_certificate_chain_file(files.certificate, error);
+      if (!error) tls_context_->use_private_key_file(files.key, asio::ssl::context::pem, error);
+      if (error)
+        return InvalidArgument("cannot use --client-cert ", files.certificate, ": ", error.message());
+    }
     if (!verify_certificate) return absl::OkStatus();
     tls_context_->set_verify_mode(asio::ssl::verify_peer);
     tls_context_->set_verify_callback(asio::ssl::host_name_verification(address_.host));
+    if (!files.authorities.empty()) return Trust(files.authorities);
     ABSL_ASSIGN_OR_RETURN(const hub::Settings settings, hub::Settings::FromEnvironment());
-    error_code error;
     tls_context_->set_default_verify_paths(error);
     if (!settings.ca_folder.empty()) tls_context_->add_verify_path(settings.ca_folder, error);
-    if (!settings.ca_file.empty()) tls_context_->load_verify_file(settings.ca_file, error);
-    if (!error) return absl::OkStatus();
-    return InvalidArgument("cannot read the certificates in ", settings.ca_file, ": ", error.message());
+    return settings.ca_file.empty() ? absl::OkStatus() : Trust(settings.ca_file);
   }
 
   void Start(size_t id, std::string_view route, std::string_view json_body,
@@ -166,6 +172,13 @@ class AsioPool final : public HttpPool {
   }
 
  private:
+  absl::Status Trust(const std::string& file) {
+    error_code error;
+    tls_context_->load_verify_file(file, error);
+    if (!error) return absl::OkStatus();
+    return InvalidArgument("cannot read the certificates in ", file, ": ", error.message());
+  }
+
   void Assign(const ConnectionPtr& connection, Exchange exchange) {
     busy_[exchange.id] = connection;
     connection->exchange = std::move(exchange);
@@ -219,7 +232,8 @@ class AsioPool final : public HttpPool {
       if (!error) return Write(connection);
       const bool distrusted = SSL_get_verify_result(connection->tls->native_handle()) != X509_V_OK;
       const char* const advice =
-          distrusted ? "; name its authority in SSL_CERT_FILE, or pass --insecure" : "; check --url";
+          distrusted ? "; name its authority in --ca-cert or SSL_CERT_FILE, or pass --insecure"
+                     : "; check --url";
       End(connection,
           absl::FailedPreconditionError(absl::StrCat("the TLS handshake failed: ", error.message(), advice)));
     });
@@ -276,6 +290,10 @@ class AsioPool final : public HttpPool {
     if (connection->reused && !connection->exchange.bytes.empty()) {
       return Connect(std::move(connection->exchange));
     }
+    // In TLS 1.3, a client learns that its certificate was refused only when it reads.
+    if (const std::string_view advice = AdviceOnTlsAlert(error.message()); !advice.empty()) {
+      return End(connection, absl::FailedPreconditionError(absl::StrCat(error.message(), advice)));
+    }
     const bool orderly = error == asio::error::eof || error == asio::ssl::error::stream_truncated;
     if (orderly && parser.is_header_done() && parser.need_eof()) return End(connection, absl::OkStatus());
     End(connection,
@@ -307,11 +325,11 @@ class AsioPool final : public HttpPool {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpPool>> HttpPool::Create(const Address& address, const KeyValues& headers,
-                                                           bool verify_certificate) {
+                                                           const TlsFiles& tls, bool verify_certificate) {
   auto pool = std::make_unique<AsioPool>(address, headers);
   ABSL_RETURN_IF_ERROR(pool->Resolve());
   if (address.scheme == "https") {
-    ABSL_RETURN_IF_ERROR(pool->UseTls(verify_certificate));
+    ABSL_RETURN_IF_ERROR(pool->UseTls(tls, verify_certificate));
   }
   return pool;
 }

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "services/cli/bench_serve/address.h"
 #include "services/cli/bench_serve/client.h"
+#include "services/common/tls_files.h"
 
 namespace baton::bench {
 
@@ -27,7 +28,7 @@ class HttpPool {
  public:
   // Resolves the host. `headers` go with every request.
   static absl::StatusOr<std::unique_ptr<HttpPool>> Create(const Address& address, const KeyValues& headers,
-                                                          bool verify_certificate);
+                                                          const TlsFiles& tls, bool verify_certificate);
   virtual ~HttpPool() = default;
 
   // A POST, or a GET if `json_body` is empty. `route` follows the address's prefix.

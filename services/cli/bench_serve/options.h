@@ -12,6 +12,7 @@
 #include "services/cli/bench_serve/client.h"
 #include "services/cli/bench_serve/summary.h"
 #include "services/cli/bench_serve/workload.h"
+#include "services/common/tls_files.h"
 
 namespace baton::bench {
 
@@ -20,6 +21,7 @@ struct ServerOptions {
   Address address;
   std::string route;
   bool verify_certificate = true;
+  TlsFiles tls;              // With no authorities, the system's are trusted.
   RequestSettings requests;  // An empty model stands for the server's first.
   double ready_timeout_seconds = 0;
   double request_timeout_seconds = 3600;

@@ -38,7 +38,7 @@ absl::Status ChooseModel(const std::vector<ServedModel>& models, Server& server)
 absl::Status OpenHttp(const ServerOptions& options, const StopCheck& stop_requested, Server& server) {
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<HttpPool> pool,
-      HttpPool::Create(options.address, options.requests.headers, options.verify_certificate));
+      HttpPool::Create(options.address, options.requests.headers, options.tls, options.verify_certificate));
   const absl::StatusOr<std::vector<ServedModel>> models = ListModels(*pool, stop_requested);
   if (models.ok()) {
     ABSL_RETURN_IF_ERROR(ChooseModel(*models, server));

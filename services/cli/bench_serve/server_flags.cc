@@ -7,6 +7,7 @@
 #include "services/cli/bench_serve/openai_json.h"
 #include "services/common/net.h"
 #include "services/common/router_flags.h"
+#include "services/common/tls_flags.h"
 
 namespace baton::bench {
 namespace {
@@ -36,6 +37,7 @@ ServerFlags::ServerFlags(FlagSet& flags) {
   flags.Add("--api-key", &api_key_, "The server's key; or set BATON_API_KEY");
   flags.Add("--header", &headers_, "KEY=VALUE, sent with each request");
   flags.Add("--insecure", &insecure_, "Accept any TLS certificate");
+  AddCallerTlsFlags(flags, options_.tls);
   flags.Add("--model", &options_.requests.model, "A served name (default: the server's first)");
   flags.Add("--served-model-name", &served_model_name_, "Takes the place of --model");
   flags.Add("--max-model-len", &options_.max_model_len, "The model's context (default: from /v1/models)")
@@ -112,6 +114,7 @@ absl::StatusOr<ServerOptions> ServerFlags::Read(const FlagSet& flags) const {
   ServerOptions options = options_;
   ABSL_ASSIGN_OR_RETURN(options.address, ReadAddress(flags));
   ABSL_ASSIGN_OR_RETURN(options.requests.headers, ReadHeaders());
+  ABSL_RETURN_IF_ERROR(CheckCallerTls(options.tls, options.address.Url()));
   options.verify_certificate = !insecure_;
   if (served_model_name_) options.requests.model = *served_model_name_;
 
