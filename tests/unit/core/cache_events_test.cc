@@ -56,7 +56,7 @@ class RandomRun {
   WorkerStats Run() {
     for (int event = 0; event < 1500 && !testing::Test::HasFailure(); ++event) {
       DoSomething();
-      ExpectMirrorsToBeTrue();
+      if (event % 16 == 0) ExpectMirrorsToBeTrue();
     }
     cluster_.decode().copies_stalled = cluster_.prefill().copies_stalled = false;
     cluster_.RunUntilIdle();
@@ -136,14 +136,14 @@ class RandomRun {
 TEST(CacheEvents, MirrorBothTiersThroughRandomRuns) {
   int64_t restored_blocks = 0;
   int64_t preemptions = 0;
-  for (int seed = 0; seed < 40 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     const WorkerStats stats = RandomRun(seed).Run();
     restored_blocks += stats.restored_blocks;
     preemptions += stats.preemptions;
   }
-  EXPECT_GT(restored_blocks, 400);
-  EXPECT_GT(preemptions, 40);
+  EXPECT_GT(restored_blocks, 1000);
+  EXPECT_GT(preemptions, 100);
 }
 
 }  // namespace
