@@ -1,0 +1,1 @@
+baton_library(baton_parsers PUBLIC baton_base PRIVATE baton_text)
