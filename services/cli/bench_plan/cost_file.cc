@@ -15,7 +15,6 @@ constexpr int kFormatVersion = 1;
 constexpr const char* kVersionKey = "costs_format_version";
 
 // The bounds catch a wrong unit, and keep a simulation from running for ever.
-constexpr double kShortestStepSeconds = 1e-7;
 constexpr double kMostSeconds = 10;
 constexpr int kMostTokens = 1 << 30;
 
@@ -107,10 +106,6 @@ absl::StatusOr<Costs> CostsFromJson(const Json& json) {
     status.Update(ReadNumber(absl::StrCat(section, ".", key), value, least, most, target));
   });
   ABSL_RETURN_IF_ERROR(status);
-  if (costs.step.Seconds({.rows = 1, .samples = 1}) < kShortestStepSeconds) {
-    return InvalidArgument("a step of one row takes less than ", kShortestStepSeconds,
-                           " seconds; raise step.fixed_seconds");
-  }
   return costs;
 }
 

@@ -47,6 +47,7 @@ struct WorkerSettings {
   bool enable_prefix_caching = true;
   // Whether a later prompt can use the KV of generated tokens, which depends on the device.
   bool reuses_answers = false;
+  int host_cache_tokens = 0;  // What --kv-offloading-size holds.
 };
 
 struct Costs {
@@ -56,6 +57,7 @@ struct Costs {
   StepCosts step;
   double request_seconds = 0;         // What a first token takes beyond its steps.
   std::optional<CopyCosts> transfer;  // From a prefill worker to a decode worker. Unset if not known.
+  double host_token_seconds = 0;      // To or from host memory. It is the user's figure, and never fitted.
 };
 
 }  // namespace baton::planning

@@ -62,6 +62,8 @@ std::string JsonReport(const Plan& plan) {
               {"workload", bench::DescribeWorkload(plan.options.bench.workload)},
               {"rate_scale", plan.options.rate_scale},
               {"seed", plan.options.bench.seed},
+              {"prefix_caching", scenario.costs.worker.enable_prefix_caching},
+              {"host_cache_tokens", scenario.costs.worker.host_cache_tokens},
               {"routing_policy", Name(scenario.routing.placement.policy)},
               {"disaggregation", Name(scenario.routing.disaggregation)},
               {"goodput_limits_ms", Json::object()},

@@ -52,6 +52,7 @@ class PlanFlags {
     ABSL_RETURN_IF_ERROR(ReadCosts());
     ABSL_ASSIGN_OR_RETURN(options_.bench.report, report_.Read("simulated-plan"));
     ABSL_RETURN_IF_ERROR(ReadFleets());
+    ABSL_RETURN_IF_ERROR(CheckHostTier());
     ABSL_RETURN_IF_ERROR(CheckPurpose());
     ABSL_RETURN_IF_ERROR(ReadWorkload());
     return std::move(options_);
@@ -92,17 +93,28 @@ class PlanFlags {
     flags_.Add("--max-num-batched-tokens", &worker.max_num_batched_tokens, "Most tokens in a step; likewise")
         .Range(1, 1 << 20);
     flags_.Add("--enable-prefix-caching", &worker.enable_prefix_caching, "Reuse the KV of shared prefixes");
+    flags_.Add("--host-cache-tokens", &worker.host_cache_tokens, "Tokens that --kv-offloading-size holds")
+        .Range(0, kMostTokens);
+    flags_
+        .Add("--host-tokens-per-second", &worker.host_tokens_per_second, "The speed of copies to and from it")
+        .AtLeast(1);
   }
 
   void AddRouterFlags() {
     router::DispatcherOptions& routing = options_.routing;
     flags_.Section("Router, as in baton-router");
-    flags_.Add("--routing-policy", &policy_, "").OneOf({"cache-aware", "least-loaded", "round-robin"});
-    flags_.Add("--disaggregation", &disaggregation_, "").OneOf({"always", "auto", "never"});
-    flags_.Add("--max-local-prompt-tokens", &routing.max_local_prompt_tokens, "").AtLeast(0);
-    flags_.Add("--max-prefill-queue-tokens", &routing.placement.max_prefill_queue_tokens, "").AtLeast(0);
-    flags_.Add("--max-indexed-blocks", &routing.placement.max_indexed_blocks, "").AtLeast(1);
-    flags_.Add("--max-queued-requests", &routing.max_queued_requests, "").AtLeast(1);
+    flags_.Add("--routing-policy", &policy_, "The choice of worker")
+        .OneOf({"cache-aware", "least-loaded", "round-robin"});
+    flags_.Add("--disaggregation", &disaggregation_, "The use of prefill workers")
+        .OneOf({"always", "auto", "never"});
+    const auto add = [&](const char* name, int* target, int least, const char* help) {
+      flags_.Add(name, target, help).AtLeast(least);
+    };
+    add("--max-local-prompt-tokens", &routing.max_local_prompt_tokens, 0, "Too few to send away");
+    add("--max-prefill-queue-tokens", &routing.placement.max_prefill_queue_tokens, 0,
+        "A longer queue spills");
+    add("--max-indexed-blocks", &routing.placement.max_indexed_blocks, 1, "The size of the prefix index");
+    add("--max-queued-requests", &routing.max_queued_requests, 1, "More than this are refused");
   }
 
   absl::Status ReadCosts() {
@@ -147,6 +159,17 @@ class PlanFlags {
       for (const int decode : decodes) options_.fleets.push_back({prefill, decode});
     }
     return absl::OkStatus();
+  }
+
+  absl::Status CheckHostTier() const {
+    const WorkerFlags& worker = options_.worker;
+    if ((worker.host_cache_tokens > 0) != worker.host_tokens_per_second.has_value()) {
+      return InvalidArgument(
+          "give --host-cache-tokens and --host-tokens-per-second together; no cost file has that speed");
+    }
+    if (worker.host_cache_tokens == 0 || worker.enable_prefix_caching) return absl::OkStatus();
+    return InvalidArgument(
+        "--host-cache-tokens needs the prefix cache; leave out --no-enable-prefix-caching");
   }
 
   absl::Status CheckPurpose() const {

@@ -21,6 +21,8 @@ struct WorkerFlags {
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
   bool enable_prefix_caching = true;
+  int host_cache_tokens = 0;
+  std::optional<double> host_tokens_per_second;  // Set if there is a host tier.
 };
 
 struct Options {

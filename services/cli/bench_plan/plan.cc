@@ -19,13 +19,16 @@ constexpr const char* kNoTransferCosts =
     "the costs have no transfer, which is fitted only to a server with a prefill worker and "
     "--disaggregation always";
 
-absl::Status ApplyFlags(const WorkerFlags& flags, WorkerSettings& worker) {
+absl::Status ApplyFlags(const WorkerFlags& flags, Costs& costs) {
+  WorkerSettings& worker = costs.worker;
   worker.block_size = flags.block_size.value_or(worker.block_size);
   worker.kv_cache_tokens = flags.kv_cache_tokens.value_or(worker.kv_cache_tokens);
   worker.max_model_len = flags.max_model_len.value_or(std::min(worker.max_model_len, worker.kv_cache_tokens));
   worker.max_num_seqs = flags.max_num_seqs.value_or(worker.max_num_seqs);
   worker.max_num_batched_tokens = flags.max_num_batched_tokens.value_or(worker.max_num_batched_tokens);
   worker.enable_prefix_caching = flags.enable_prefix_caching;
+  worker.host_cache_tokens = flags.host_cache_tokens;
+  if (flags.host_tokens_per_second) costs.host_token_seconds = 1 / *flags.host_tokens_per_second;
   if (worker.max_model_len <= worker.kv_cache_tokens) return absl::OkStatus();
   return InvalidArgument("--max-model-len is ", WithCommas(worker.max_model_len), " but a pool holds ",
                          WithCommas(worker.kv_cache_tokens), " tokens; lower it or raise --kv-cache-tokens");
@@ -77,7 +80,7 @@ absl::StatusOr<Plan> PreparePlan(Options given, Costs costs) {
   Plan plan{.options = std::move(given)};
   Options& options = plan.options;
   plan.notes = options.bench.workload_notes;
-  ABSL_RETURN_IF_ERROR(ApplyFlags(options.worker, costs.worker));
+  ABSL_RETURN_IF_ERROR(ApplyFlags(options.worker, costs));
   if (!costs.transfer) {
     if (std::ranges::any_of(options.fleets, &Fleet::is_split)) {
       return InvalidArgument("--prefill-workers must be 0, because ", kNoTransferCosts);

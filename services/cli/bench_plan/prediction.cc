@@ -40,7 +40,8 @@ void AddWorkers(const SimulatedCluster& cluster, Prediction& prediction) {
 
 absl::StatusOr<Prediction> Predict(const Scenario& scenario, Fleet fleet,
                                    const std::function<bool(const bench::Progress&)>& on_tick) {
-  if (const int64_t blocks = int64_t{fleet.size()} * NumBlocks(scenario.costs.worker); blocks > kMostBlocks) {
+  if (const int64_t blocks = int64_t{fleet.size()} * NumBlocksWithHost(scenario.costs.worker);
+      blocks > kMostBlocks) {
     return InvalidArgument(fleet.Name(), " workers have ", WithCommas(blocks), " blocks but at most ",
                            WithCommas(kMostBlocks),
                            " can be simulated; lower --kv-cache-tokens or raise --block-size");

@@ -31,13 +31,34 @@ constexpr int kRepeats = 5;          // Of a lone prompt, if it is quick.
 constexpr double kRepeatShare = 0.1;
 
 constexpr double kPollSeconds = 0.1;
-constexpr double kClockResolutionSeconds = 1e-6;
 
-double Median(std::vector<double> samples) {
-  return std::max(kClockResolutionSeconds, bench::Distribution(std::move(samples)).Percentile(50));
+double Median(std::vector<double> samples) { return bench::Distribution(std::move(samples)).Percentile(50); }
+
+// When the reply had so many tokens.
+double TimeOfToken(const Reply& reply, int count) {
+  auto chunk = reply.chunks.begin();
+  while ((count -= chunk->tokens) > 0) ++chunk;
+  return chunk->time;
 }
 
-// What streams that were sent together showed.
+int TokensAt(const Reply& reply, double time) {
+  int tokens = 0;
+  for (const bench::Chunk& chunk : reply.chunks) tokens += chunk.time <= time ? chunk.tokens : 0;
+  return tokens;
+}
+
+// Of the kTimedTokens that follow `time`, by which the reply had begun.
+void AppendGaps(const Reply& reply, double time, std::vector<double>& gaps) {
+  const size_t end = gaps.size() + kTimedTokens;
+  for (size_t i = 1; i < reply.chunks.size() && gaps.size() < end; ++i) {
+    const bench::Chunk& chunk = reply.chunks[i];
+    if (chunk.time <= time) continue;
+    gaps.insert(gaps.end(), chunk.tokens, (chunk.time - reply.chunks[i - 1].time) / chunk.tokens);
+  }
+}
+
+// What streams that were sent together showed. A time is 0 if their tokens came all at once, as they may to a
+// starved client.
 struct Observation {
   double first_token_seconds = 0;  // This and the next are of the first stream.
   double first_gap_seconds = 0;
@@ -110,25 +131,26 @@ class Prober {
       prompt.steps.emplace_back().AddSpan(first, std::min(chunk, tokens - first), /*is_prompt=*/true);
     }
     prompt.steps.back().samples = 1;
-    probes_.timings.push_back(std::move(prompt));
+    Keep(std::move(prompt));
 
     const double step_seconds = median(&Observation::step_seconds);
-    probes_.timings.push_back(
-        {.title = Title(1, tokens), .steps = {repeats[0].step}, .seconds = step_seconds});
+    Keep({.title = Title(1, tokens), .steps = {repeats[0].step}, .seconds = step_seconds});
     // The earlier chunks of a longer prompt move while the later ones are computed.
-    if (options_.hands_off && tokens <= chunk) {
-      probes_.handoffs.push_back({.tokens = RoundUp(tokens, options_.worker.block_size),
-                                  .seconds = median(&Observation::first_gap_seconds),
-                                  .step_seconds = step_seconds});
+    if (const double gap = median(&Observation::first_gap_seconds);
+        options_.hands_off && tokens <= chunk && gap > 0) {
+      probes_.handoffs.push_back({RoundUp(tokens, options_.worker.block_size), gap, step_seconds});
     }
     return absl::OkStatus();
   }
 
   absl::Status TimeBatch(int streams, int tokens) {
     ABSL_ASSIGN_OR_RETURN(const Observation seen, Observe(streams, tokens));
-    probes_.timings.push_back(
-        {.title = Title(streams, tokens), .steps = {seen.step}, .seconds = seen.step_seconds});
+    Keep({.title = Title(streams, tokens), .steps = {seen.step}, .seconds = seen.step_seconds});
     return absl::OkStatus();
+  }
+
+  void Keep(Timing timing) {
+    if (timing.seconds > 0) probes_.timings.push_back(std::move(timing));
   }
 
   static std::string Title(int streams, int tokens) {
@@ -143,17 +165,20 @@ class Prober {
         streams == 1 ? kSettlingTokens + kTimedTokens : options_.worker.max_model_len - tokens;
     const double sent = Send(streams, tokens, max_tokens);
     ABSL_RETURN_IF_ERROR(WaitUntilEachHas(std::vector(streams, kSettlingTokens)));
-    const double settled = client_.Now();
+    double settled = 0;
+    for (const Reply& reply : replies_) settled = std::max(settled, TimeOfToken(reply, kSettlingTokens));
     std::vector<int> goals;
     for (const Reply& reply : replies_) {
-      goals.push_back(streams == 1 ? max_tokens : reply.output_tokens + kTimedTokens);
+      goals.push_back(streams == 1 ? max_tokens : TokensAt(reply, settled) + kTimedTokens);
     }
     ABSL_RETURN_IF_ERROR(WaitUntilEachHas(goals));
 
+    std::vector<double> gaps;
+    for (const Reply& reply : replies_) AppendGaps(reply, settled, gaps);
     const std::vector<bench::Chunk>& chunks = replies_.front().chunks;
     Observation seen{.first_token_seconds = chunks.front().time - sent,
                      .first_gap_seconds = chunks.size() > 1 ? chunks[1].time - chunks[0].time : 0,
-                     .step_seconds = MedianGapSince(settled),
+                     .step_seconds = gaps.empty() ? 0 : Median(std::move(gaps)),
                      .step = {.samples = static_cast<double>(streams)}};
     for (const int goal : goals) seen.step.AddSpan(tokens + goal - kTimedTokens / 2, 1, /*is_prompt=*/false);
     ABSL_RETURN_IF_ERROR(Quieten());
@@ -214,19 +239,6 @@ class Prober {
     }
     if (!status.ok()) CancelRunning();
     return status;
-  }
-
-  double MedianGapSince(double time) const {
-    std::vector<double> gaps;
-    for (const Reply& reply : replies_) {
-      for (size_t i = 1; i < reply.chunks.size(); ++i) {
-        const bench::Chunk& chunk = reply.chunks[i];
-        if (chunk.time <= time) continue;
-        gaps.insert(gaps.end(), chunk.tokens, (chunk.time - reply.chunks[i - 1].time) / chunk.tokens);
-      }
-    }
-    // A starved client may get a whole answer at once.
-    return gaps.empty() ? kClockResolutionSeconds : Median(std::move(gaps));
   }
 
   bench::Client& client_;

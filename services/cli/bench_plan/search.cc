@@ -77,14 +77,16 @@ class Search {
   absl::StatusOr<bool> Divide(int size, bool best) {
     const int first = std::clamp(static_cast<int>(std::lround(size * prefill_share_)), 1, size - 1);
     ABSL_ASSIGN_OR_RETURN(const Prediction* leader, Try({first, size - first}));
-    for (int step = std::max(1, size / 8); step > 0 && (best || !Meets(*leader, options_.attainment));) {
+    // Steps grow while they help, since the last size's share is usually about right.
+    for (int step = 1; step != 0 && (best || !Meets(*leader, options_.attainment));) {
       const Prediction* const before = leader;
-      for (const int prefill : {before->fleet.prefill + step, before->fleet.prefill - step}) {
+      for (const int move : {step, -step}) {
+        const int prefill = before->fleet.prefill + move;
         if (prefill < 1 || prefill >= size || leader != before) continue;
         ABSL_ASSIGN_OR_RETURN(const Prediction* rival, Try({prefill, size - prefill}));
         if (ServesBetter(*rival, *leader)) leader = rival;
       }
-      if (leader == before) step /= 2;
+      step = leader == before ? step / 2 : 2 * (leader->fleet.prefill - before->fleet.prefill);
     }
     prefill_share_ = static_cast<double>(leader->fleet.prefill) / size;
     return Meets(*leader, options_.attainment);

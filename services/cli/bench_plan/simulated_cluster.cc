@@ -1,5 +1,6 @@
 #include "services/cli/bench_plan/simulated_cluster.h"
 
+#include <ctime>
 #include <string>
 #include <utility>
 
@@ -10,6 +11,13 @@ namespace baton::planning {
 namespace {
 
 constexpr const char* kModelName = "simulated";
+
+// Of processor time, which leaves out what else the machine does meanwhile.
+double ThreadSeconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
 
 router::DispatcherOptions ForSimulatedModel(router::DispatcherOptions options) {
   options.model_names = {kModelName};
@@ -22,8 +30,7 @@ SimulatedCluster::SimulatedCluster(Fleet fleet, Costs costs, router::DispatcherO
     : costs_(std::move(costs)),
       dispatcher_(ForSimulatedModel(std::move(routing))),
       next_cache_events_(fleet.size()),
-      single_cache_(costs_.worker.block_size, fleet.size() * NumBlocks(costs_.worker),
-                    CacheOptions(costs_.worker)) {
+      single_cache_(costs_.worker, fleet.size()) {
   CHECK(!fleet.is_split() || costs_.transfer);
   for (int i = 0; i < fleet.size(); ++i) {
     workers_.emplace_back(static_cast<PeerId>(i), &costs_, &timeline_, static_cast<Surroundings*>(this));
@@ -46,19 +53,18 @@ void SimulatedCluster::Send(size_t id, const bench::Request& request, bench::Rep
   for (const bench::Message& message : request.messages) {
     work.prompt.insert(work.prompt.end(), message.ids.begin(), message.ids.end());
   }
-  reply.status = ValidateRequest(work, {kVocabSize, costs_.worker.max_model_len});
-  reply.status.Update(dispatcher_.Admit(1));
+  reply.status = dispatcher_.Admit(1);
   if (!reply.status.ok()) return ended_.push_back(id);
 
   exchanges_[RequestId{id}] = {&reply, request.keep_content ? work.prompt : std::vector<TokenId>()};
   counts_.single_cache_tokens += single_cache_.Serve(work.prompt, static_cast<int>(work.prompt.size()));
 
-  const double began = bench::MonotonicSeconds();
+  const double began = ThreadSeconds();
   const int block_size = dispatcher_.hashed_block_size();
   router::PromptKeys keys = block_size > 0 ? router::HashPrompt(work, block_size) : router::PromptKeys();
-  const double hashed = bench::MonotonicSeconds();
+  const double hashed = ThreadSeconds();
   dispatcher_.Submit(RequestId{id}, std::move(work), std::move(keys));
-  counts_.decision_seconds.push_back(bench::MonotonicSeconds() - hashed);
+  counts_.decision_seconds.push_back(ThreadSeconds() - hashed);
   counts_.hashing_seconds.push_back(hashed - began);
   CarryOutEffects();
 }

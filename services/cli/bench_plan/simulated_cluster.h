@@ -18,14 +18,14 @@
 
 namespace baton::planning {
 
-// Prompts are token ids below kVocabSize.
+// Prompts are token ids below kVocabSize, and fit a worker together with their answers.
 class SimulatedCluster final : public bench::Client, private SimulatedWorker::Surroundings {
  public:
   // Of the requests that the router has taken.
   struct Counts {
     int64_t single_cache_tokens = 0;  // What one cache as large as all the workers' would have had.
     int64_t handed_off = 0;
-    // For each request, on the real clock.
+    // For each request, in real processor time.
     std::vector<double> hashing_seconds;
     std::vector<double> decision_seconds;
   };

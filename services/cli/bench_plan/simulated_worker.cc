@@ -23,6 +23,12 @@ KvLayout LayoutOf(const WorkerSettings& settings) {
             .num_blocks = NumBlocks(settings)}}};
 }
 
+double Tokens(const std::vector<ByteRange>& ranges) {
+  uint64_t tokens = 0;
+  for (const ByteRange& range : ranges) tokens += range.bytes;
+  return static_cast<double>(tokens);
+}
+
 WorkerCore::Options CoreOptions(const WorkerSettings& settings) {
   return {.scheduler = {.limits = {.max_rows = settings.max_num_batched_tokens,
                                    .max_spans = settings.max_num_seqs,
@@ -38,11 +44,17 @@ WorkerCore::Options CoreOptions(const WorkerSettings& settings) {
 }  // namespace
 
 KvCache::Options CacheOptions(const WorkerSettings& settings) {
-  return {.prefix_caching = settings.enable_prefix_caching, .hash_prompt_length = !settings.reuses_answers};
+  return {.prefix_caching = settings.enable_prefix_caching,
+          .hash_prompt_length = !settings.reuses_answers,
+          .host_tokens = settings.host_cache_tokens};
 }
 
 int NumBlocks(const WorkerSettings& settings) {
   return CeilDiv(settings.kv_cache_tokens, settings.block_size);
+}
+
+int NumBlocksWithHost(const WorkerSettings& settings) {
+  return NumBlocks(settings) + CeilDiv(settings.host_cache_tokens, settings.block_size);
 }
 
 SimulatedWorker::SimulatedWorker(PeerId id, const Costs* costs, Timeline* timeline,
@@ -76,6 +88,7 @@ void SimulatedWorker::Advance() {
   // The source's blocks stay held until the release, which follows the read.
   for (const Effects::Transfer& serve : effects.serves) core_.OnServed(serve.peer, serve.pull);
   for (auto& [peer, message] : effects.messages) Send(peer, std::move(message));
+  for (const HostCopies& copies : effects.host_copies) Copy(copies);
   for (const StepPlan& plan : effects.steps) Launch(plan);
 
   if (!effects.outputs.empty() || !effects.cache_events.empty()) {
@@ -106,13 +119,20 @@ void SimulatedWorker::Launch(const StepPlan& plan) {
 }
 
 void SimulatedWorker::Pull(const Effects::Transfer& pull) {
-  uint64_t tokens = 0;
-  for (const ByteRange& range : pull.ranges) tokens += range.bytes;
   const CopyCosts& costs = costs_.transfer.value();
-  link_free_at_ =
-      std::max(link_free_at_, timeline_.now()) + static_cast<double>(tokens) * costs.token_seconds;
-  timeline_.At(link_free_at_ + costs.latency_seconds, [this, id = pull.pull] {
+  peer_link_free_at_ =
+      std::max(peer_link_free_at_, timeline_.now()) + Tokens(pull.ranges) * costs.token_seconds;
+  timeline_.At(peer_link_free_at_ + costs.latency_seconds, [this, id = pull.pull] {
     core_.OnPulled(id, "simulated", timeline_.instant());
+    Advance();
+  });
+}
+
+void SimulatedWorker::Copy(const HostCopies& copies) {
+  host_link_free_at_ =
+      std::max(host_link_free_at_, timeline_.now()) + Tokens(copies.ranges) * costs_.host_token_seconds;
+  timeline_.At(host_link_free_at_, [this] {
+    core_.OnHostCopiesDone(timeline_.instant());
     Advance();
   });
 }

@@ -16,7 +16,9 @@ namespace baton::planning {
 inline constexpr int kVocabSize = 32000;
 
 KvCache::Options CacheOptions(const WorkerSettings& settings);
+// Of the pool, and of the pool and the host tier together.
 int NumBlocks(const WorkerSettings& settings);
+int NumBlocksWithHost(const WorkerSettings& settings);
 
 class SimulatedWorker {
  public:
@@ -44,6 +46,7 @@ class SimulatedWorker {
   void Advance();
   void Launch(const StepPlan& plan);
   void Pull(const Effects::Transfer& pull);
+  void Copy(const HostCopies& copies);
   void Send(PeerId peer, HandoffMessage message);
   void Report(const CacheEvents& events, std::vector<RequestOutput> outputs);
 
@@ -54,9 +57,10 @@ class SimulatedWorker {
   WorkerCore core_;
 
   std::deque<StepResult> results_;  // Of the steps in flight.
-  // The device runs one step at a time, and the link carries one read.
+  // The device runs one step at a time, and each link carries one copy.
   double device_free_at_ = 0;
-  double link_free_at_ = 0;
+  double peer_link_free_at_ = 0;
+  double host_link_free_at_ = 0;
   double busy_seconds_ = 0;
   bool heartbeat_is_set_ = false;
 };

@@ -1,14 +1,23 @@
 #include "services/cli/bench_plan/single_cache.h"
 
 #include <optional>
-#include <utility>
 
 #include "absl/log/check.h"
+#include "services/cli/bench_plan/simulated_worker.h"
 
 namespace baton::planning {
+namespace {
 
-SingleCache::SingleCache(int block_size, int num_blocks, KvCache::Options options)
-    : cache_({{{.tokens_per_block = block_size, .num_blocks = num_blocks}}}, std::move(options)) {}
+KvCache::Options InOneTier(KvCache::Options options) {
+  options.host_tokens = 0;
+  return options;
+}
+
+}  // namespace
+
+SingleCache::SingleCache(const WorkerSettings& worker, int workers)
+    : cache_({{{.tokens_per_block = worker.block_size, .num_blocks = workers * NumBlocksWithHost(worker)}}},
+             InOneTier(CacheOptions(worker))) {}
 
 int SingleCache::Serve(std::span<const TokenId> tokens, int prompt_length) {
   const int length = static_cast<int>(tokens.size());

@@ -26,7 +26,11 @@ std::string DescribeLoad(const Plan& plan) {
 }
 
 std::string DescribeWorkers(const WorkerSettings& worker) {
-  return absl::StrCat(WithCommas(worker.kv_cache_tokens), " tokens of KV each; steps of at most ",
+  const std::string host =
+      worker.host_cache_tokens > 0
+          ? absl::StrCat(", and ", WithCommas(worker.host_cache_tokens), " in host memory")
+          : "";
+  return absl::StrCat(WithCommas(worker.kv_cache_tokens), " tokens of KV each", host, "; steps of at most ",
                       WithCommas(worker.max_num_batched_tokens), " tokens and ",
                       WithCommas(worker.max_num_seqs), " sequences",
                       worker.enable_prefix_caching ? "" : "; no prefix cache");
@@ -71,7 +75,9 @@ Table SetupTable(const Plan& plan) {
 Table DetailTable(const Plan& plan) {
   const Prediction* const shown = plan.predictions.size() == 1 ? plan.predictions.data() : plan.Recommended();
   if (shown == nullptr) return {};
-  const auto rate = [&](int64_t count) { return Figure(static_cast<double>(count) / shown->seconds); };
+  const auto rate = [&](int64_t count) {
+    return shown->seconds > 0 ? Figure(static_cast<double>(count) / shown->seconds) : "-";
+  };
   Table table = {
       {"Simulated", shown->fleet.Name()},
       {"Requests", absl::StrCat(WithCommas(shown->completed), " completed in ", Figure(shown->seconds),

@@ -1,0 +1,1 @@
+baton_test(bench_plan_test baton_bench_plan baton_test_support)
