@@ -1,4 +1,6 @@
 // What TLS could break in the HTTP server's loop. tests/e2e/test_security.py covers certificates.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
