@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
@@ -30,6 +31,7 @@ constexpr std::string_view kJsonLineStart = R"({"time":")";
 // How long an ending process waits for a stderr that is behind.
 constexpr absl::Duration kExitFlushTime = absl::Seconds(2);
 constexpr size_t kMaxBacklogBytes = size_t{8} << 20;
+constexpr int kHandshakeLineSeconds = 10;
 
 std::string DescribeDrops(int64_t lines);
 
@@ -85,6 +87,13 @@ void FlushAtExit() { TheLog().writer.Flush(kExitFlushTime); }
 LogLevel LevelOf(const absl::LogEntry& entry) {
   if (entry.log_severity() == absl::LogSeverity::kWarning) return LogLevel::kWarning;
   if (entry.log_severity() == absl::LogSeverity::kError) return LogLevel::kError;
+  // gRPC alone says why it has refused a certificate, but says so at each of the peer's tries.
+  if (absl::StrContains(entry.source_filename(), "src/core/tsi/")) {
+    static std::atomic<int64_t> shown_second = 0;
+    const int64_t second = absl::ToUnixSeconds(entry.timestamp());
+    if (std::abs(second - shown_second) < kHandshakeLineSeconds) return LogLevel::kDebug;
+    shown_second = second;
+  }
   // gRPC notes every connection that a peer closes, which our own lines already say more plainly.
   return absl::StrContains(entry.source_filename(), "src/core/ext/") ? LogLevel::kDebug : LogLevel::kInfo;
 }

@@ -75,13 +75,12 @@ class GenerateCall final : public grpc::ServerWriteReactor<v1::GenerateResponse>
   };
 
   absl::Status StartGeneration(const v1::GenerateRequest& message) {
-    const absl::StatusOr<GenerationRequest> request = ReadGenerateRequest(message);
-    if (!request.ok()) return MarkAsQuoting(request.status());
+    ABSL_ASSIGN_OR_RETURN(const GenerationRequest request, ReadGenerateRequest(message));
     const auto make_sink = [&](const ServedModel& model) {
       writer_ = std::make_unique<GenerateReplyWriter>(message, model);
       return shared_from_this();
     };
-    ABSL_ASSIGN_OR_RETURN(const GenerationHandle generation, generator_.Start(*request, record_, make_sink));
+    ABSL_ASSIGN_OR_RETURN(const GenerationHandle generation, generator_.Start(request, record_, make_sink));
     const std::lock_guard lock(mutex_);
     generation_ = generation;
     if (aborted_) generation.Cancel();

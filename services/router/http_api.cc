@@ -192,13 +192,12 @@ void HttpApi::Generate(Route route, HttpRequest& request, const HttpExchange& ex
 
 absl::Status HttpApi::StartGeneration(Route route, std::string_view body, const HttpExchange& exchange,
                                       RequestRecord& record) {
-  const absl::StatusOr<OpenAiRequest> request = ParseOpenAiRequest(route, body);
-  if (!request.ok()) return MarkAsQuoting(request.status());
+  ABSL_ASSIGN_OR_RETURN(const OpenAiRequest request, ParseOpenAiRequest(route, body));
   const auto make_sink = [&](const ServedModel& model) {
-    return NewHttpSink(exchange, request->format, model, generator_);
+    return NewHttpSink(exchange, request.format, model, generator_);
   };
   ABSL_ASSIGN_OR_RETURN(const GenerationHandle generation,
-                        generator_.Start(request->generation, record, make_sink));
+                        generator_.Start(request.generation, record, make_sink));
   exchange.responder().OnDisconnect([generation] { generation.Cancel(); });
   return absl::OkStatus();
 }

@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "engine/hub/hub.h"
 #include "engine/model/model.h"
+#include "engine/text/utf8.h"
 #include "services/router/generation/model_specs.h"
 #include "services/router/worker_address.h"
 
@@ -136,8 +137,8 @@ absl::StatusOr<HostedModel*> ModelCatalog::Find(std::string_view name) const {
     *out += absl::StrJoin(hosted->model.names, "', '");
   });
   if (name.empty()) return InvalidArgument("model is not set but this router serves several: '", names, "'");
-  return absl::NotFoundError(
-      absl::StrCat("model '", name.substr(0, 256), "' does not exist; this router serves '", names, "'"));
+  return absl::NotFoundError(absl::StrCat("model '", RepairUtf8(name.substr(0, 256)),
+                                          "' does not exist; this router serves '", names, "'"));
 }
 
 absl::Status ModelCatalog::Liveness() const {

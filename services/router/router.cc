@@ -33,7 +33,8 @@ constexpr int kMinTokenizerBacklog = 1024;
 constexpr absl::Duration kHealthInterval = absl::Milliseconds(100);
 // For the last replies to reach their clients, even after the drain timeout.
 constexpr absl::Duration kMinFlushTime = absl::Seconds(1);
-constexpr absl::Duration kSpanFlushTime = absl::Seconds(3);
+// The last spans have what is left of the drain timeout, within kMinFlushTime and this.
+constexpr absl::Duration kMaxSpanFlushTime = absl::Seconds(10);
 
 absl::Duration MaxConnectionAge(const RouterOptions& options) {
   const double seconds = options.grpc_max_connection_age_seconds;
@@ -105,7 +106,7 @@ class RouterImpl final : public Router {
     // The server's own grace would also wait for health watches, which never end.
     WaitUntil([this] { return grpc_api_->open_calls() == 0; }, deadline);
     grpc_server_->Stop(kMinFlushTime);
-    reporter_.Flush(kSpanFlushTime);
+    reporter_.Flush(std::clamp(deadline - MonotonicNow(), kMinFlushTime, kMaxSpanFlushTime));
   }
 
  private:

@@ -53,10 +53,10 @@ def workers(cluster):
 
 @pytest.fixture
 def command(build_dir, cluster, workers):
-    """Flags that follow replace these, apart from lists, which grow."""
+    """Flags that follow replace these, apart from lists and --model, which grow."""
 
-    def command(*flags, workers=workers):
-        fixed = ["--model", cluster.model, "--port=0", "--grpc-port=0", "--worker-timeout-seconds=60"]
+    def command(*flags, workers=workers, model=cluster.model):
+        fixed = ["--model", model, "--port=0", "--grpc-port=0", "--worker-timeout-seconds=60"]
         return [build_dir / "bin" / "baton-router", *fixed, "--workers", workers, *map(str, flags)]
 
     return command
@@ -96,7 +96,7 @@ def test_start_up_errors_name_their_cause(command, silent_port, tmp_path):
         (command("--disaggregation", "sometimes"), ["--disaggregation", "always"]),
         (command("--chat-template", "{% include 'other' %}"), ["include"]),
         (command("--tool-call-parser", "hermes"), ["tool calling"]),
-        (command("--model", tmp_path), ["config.json"]),
+        (command(model=tmp_path), ["config.json"]),
     ]:
         result = subprocess.run(arguments, capture_output=True, text=True, timeout=60)
         assert result.returncode in (1, 2), result.stderr
@@ -154,14 +154,14 @@ def test_workers_of_another_model_are_ignored(start_router, cluster, default_mod
     other = tmp_path / "other"
     other.mkdir()
     shutil.copy(default_model / "config.json", other)
-    router = start_router("--model", other, states=["ignored", "ignored"])
+    router = start_router(model=other, states=["ignored", "ignored"])
     assert router.get("/health").status_code == 503
     assert f"it serves {cluster.model} but this router serves {other}" in router.log.read_text()
 
 
 def test_a_copy_of_the_model_without_its_weights_is_the_same_model(start_router, default_model, tmp_path):
     copy = shutil.copytree(default_model, tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
-    router = start_router("--model", copy, "--served-model-name", "first", "second")
+    router = start_router("--served-model-name", "first", "second", model=copy)
     assert [model["id"] for model in router.get("/v1/models").json()["data"]] == ["first", "second"]
     assert router.complete(SHORT).status_code == 200
 

@@ -81,6 +81,7 @@ absl::StatusOr<std::vector<TokenId>> ServedModel::Encode(const Prompt& prompt,
                            "router with --chat-template");
   }
   const absl::StatusOr<std::string> rendered = std::get<Conversation>(prompt).Render(*chat_template);
+  // A template may put whatever it likes in its errors.
   if (!rendered.ok()) return MarkAsQuoting(rendered.status());
   return EncodeText(*encoder, *rendered, add_special_tokens.value_or(false), max_model_len);
 }

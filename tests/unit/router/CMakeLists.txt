@@ -1,1 +1,1 @@
-baton_test(router_test baton_router_openai baton_test_support)
+baton_test(router_test baton_router_openai baton_router_telemetry baton_test_support)

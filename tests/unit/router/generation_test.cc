@@ -137,12 +137,23 @@ struct RecordingSink final : GenerationSink {
 class GenerationTest : public testing::Test {
  protected:
   void Start(const GenerationRequest& request) {
-    generation_ = std::make_unique<Generation>(PlanGeneration(request, model_, kTinyLimits).value(), model_,
-                                               sink_, metrics_, absl::UnixEpoch());
+    generation_ = std::make_unique<Generation>(
+        PlanGeneration(request, model_, kTinyLimits).value(), model_, sink_, metrics_, absl::UnixEpoch(),
+        [this](Outcome outcome) { outcomes_.push_back(std::move(outcome)); });
   }
   std::vector<int> Deliver(int prompt, RequestOutput output,
                            std::optional<Placement> placement = std::nullopt) {
-    return generation_->OnDelivery(prompt, {std::move(output), std::move(placement)}, absl::UnixEpoch());
+    return generation_->OnDelivery(prompt, {std::move(output), std::move(placement)}, now_);
+  }
+  void DeliverAt(int second, RequestOutput output, std::optional<Placement> placement = std::nullopt) {
+    now_ = absl::FromUnixSeconds(second);
+    Deliver(0, std::move(output), std::move(placement));
+  }
+  // Of the last generation to end.
+  std::vector<int64_t> StageSeconds(int end) const {
+    const Stages stages = SplitTime(outcomes_.back(), absl::FromUnixSeconds(end));
+    return {absl::ToInt64Seconds(stages.queue), absl::ToInt64Seconds(stages.prefill),
+            absl::ToInt64Seconds(stages.transfer), absl::ToInt64Seconds(stages.decode)};
   }
 
   const ServedModel model_ = TinyModel();
@@ -150,6 +161,8 @@ class GenerationTest : public testing::Test {
   RouterMetrics metrics_{registry_, "tiny"};
   std::shared_ptr<RecordingSink> sink_ = std::make_shared<RecordingSink>();
   std::unique_ptr<Generation> generation_;
+  absl::Time now_ = absl::UnixEpoch();
+  std::vector<Outcome> outcomes_;
 };
 
 TEST_F(GenerationTest, TellsWhichChoiceToCancelAndDropsItsLateTokens) {
@@ -189,6 +202,67 @@ TEST_F(GenerationTest, TheTraceNamesWhoComputedThePromptAndWhoFinished) {
   Start({.prompts = {"a"}});
   Deliver(0, {.prompt = PromptReport{.remote = false}, .choices = {Sampled({kA})}}, Placement{"d1", "p1"});
   EXPECT_EQ(sink_->progress.trace.placement.prefill_worker, "");
+}
+
+RequestOutput FirstToken(bool remote, std::optional<FinishReason> finish_reason = std::nullopt) {
+  return {.prompt = PromptReport{.queue_seconds = 1, .remote = remote},
+          .choices = {Sampled({kA}, finish_reason)}};
+}
+
+TEST_F(GenerationTest, TransferIsTheWaitForTheFirstHandOffsKv) {
+  Start({.prompts = {"a"}});
+  DeliverAt(3, FirstToken(/*remote=*/true), Placement{"d1", "p1"});
+  DeliverAt(7, {.transfer = TransferReport{100, "cma", 5}});
+  DeliverAt(9, {.transfer = TransferReport{50, "tcp", 1}, .choices = {Sampled({kA})}, .preemptions = 2});
+  DeliverAt(15, {.choices = {Sampled({kA}, FinishReason::kLength)}, .preemptions = 1},
+            Placement{"d2", "", 1});
+  ASSERT_EQ(outcomes_.size(), 1);
+  EXPECT_THAT(StageSeconds(15), testing::ElementsAre(1, 2, 4, 8));
+  const Outcome& outcome = outcomes_.back();
+  EXPECT_EQ(outcome.kv_path, "cma");
+  EXPECT_EQ(outcome.kv_bytes, 150);
+  EXPECT_EQ(outcome.preemptions, 3);
+  EXPECT_EQ(outcome.migrations, 1);
+}
+
+TEST_F(GenerationTest, TheStagesAddUpHoweverItEnds) {
+  Start({.prompts = {"a"}});
+  generation_->Fail(absl::UnavailableError("lost"));
+  EXPECT_THAT(StageSeconds(9), testing::ElementsAre(9, 0, 0, 0));
+
+  for (const bool remote : {false, true}) {
+    Start({.prompts = {"a"}});
+    DeliverAt(3, FirstToken(remote));
+    generation_->Abandon();
+    EXPECT_THAT(StageSeconds(9), testing::ElementsAre(1, 2, remote ? 6 : 0, remote ? 0 : 6));
+  }
+
+  Start({.prompts = {"a"}});
+  DeliverAt(3, FirstToken(/*remote=*/true, FinishReason::kStop));
+  EXPECT_THAT(StageSeconds(4), testing::ElementsAre(1, 2, 0, 1));
+
+  // The hand-off fails after its first token, and the decode worker computes the prompt again.
+  Start({.prompts = {"a"}});
+  DeliverAt(3, FirstToken(/*remote=*/true));
+  DeliverAt(8, {.choices = {Sampled({kA}, FinishReason::kLength)}});
+  EXPECT_THAT(StageSeconds(8), testing::ElementsAre(1, 2, 5, 0));
+  EXPECT_EQ(outcomes_.size(), 5);
+}
+
+TEST_F(GenerationTest, TheOutcomeSumsOverPrompts) {
+  Start({.prompts = {"ab", "c"}});
+  Deliver(1,
+          {.prompt = PromptReport{.cached_tokens = 1, .restored_tokens = 1},
+           .choices = {Sampled({kEos}, FinishReason::kStop)}},
+          Placement{"d2", "", 2});
+  Deliver(0, {.prompt = PromptReport{.cached_tokens = 1}, .choices = {Sampled({kA}, FinishReason::kLength)}},
+          Placement{"d1", "", 1});
+  const Outcome& outcome = outcomes_.at(0);
+  EXPECT_EQ(DescribeFinish(outcome), "stop,length");
+  EXPECT_EQ(outcome.decode_worker, "d1");
+  EXPECT_EQ(outcome.usage.cached_tokens, 2);
+  EXPECT_EQ(outcome.restored_tokens, 1);
+  EXPECT_EQ(outcome.migrations, 3);
 }
 
 }  // namespace
