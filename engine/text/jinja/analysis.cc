@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string_view>
@@ -29,13 +30,19 @@ void AddTargetNames(const Node& target, Names& names) {
   for (const Node& child : target.children) AddTargetNames(child, names);
 }
 
-// The names under which a macro or a function could be found. JSON holds neither, so all are in the template.
-Names BoundNames(std::span<const Node* const> nodes) {
-  Names names;
+// The names under which a macro or a function could be found: JSON holds neither, so all are in the template.
+// Also the names that it calls with care, having tested that they are defined.
+Names CallableNames(std::span<const Node* const> nodes) {
+  Names names = {"caller"};
   for (const Node* node : nodes) {
     if (node->kind == NodeKind::kMacro || node->kind == NodeKind::kKeyword) names.insert(node->name());
     if (node->kind == NodeKind::kSet || node->kind == NodeKind::kFor)
       AddTargetNames(node->children[0], names);
+    if (node->recursive) names.insert("loop");
+    if (node->kind == NodeKind::kTest && node->name() == "defined") {
+      const Node& tested = node->children[0];
+      if (tested.kind == NodeKind::kName || tested.kind == NodeKind::kAttribute) names.insert(tested.name());
+    }
   }
   return names;
 }
@@ -49,26 +56,47 @@ void CheckFilter(const Node& filter) {
   if (name.starts_with("select") || name.starts_with("reject")) GetTest(filter.children[index].value.text());
 }
 
-void CheckCallee(const Node& callee, const Names& bound) {
-  if (callee.kind == NodeKind::kName && !Globals::Has(callee.name()) && !bound.contains(callee.name())) {
-    Fail("unsupported function '", callee.name(), "'");
-  }
-  if (callee.kind != NodeKind::kAttribute) return;
-  // A template that calls a mutating method in a rare branch works in transformers until it gets there.
+void CheckCallee(const Node& callee, const Names& callable) {
+  if (callee.kind != NodeKind::kName && callee.kind != NodeKind::kAttribute) return;
   const std::string_view name = callee.name();
-  if (!IsMethodName(name) && !Loop::IsMethodName(name) && !IsMutatingMethodName(name)) {
+  if (callable.contains(name)) return;
+  if (callee.kind == NodeKind::kName) {
+    if (!Globals::Has(name)) Fail("unsupported function '", name, "'");
+    return;
+  }
+  // A template that calls a mutating method in a rare branch works in transformers until it gets there.
+  if (!IsMethodName(name) && !IsObjectMethodName(name) && !IsMutatingMethodName(name)) {
     Fail("unsupported method '", name, "'");
   }
 }
 
-void CheckNode(const Node& node, const Names& bound) {
-  if (node.kind == NodeKind::kFilter) CheckFilter(node);
-  if (node.kind == NodeKind::kTest) GetTest(node.name());
-  if (node.kind == NodeKind::kCall) CheckCallee(node.children[0], bound);
-  if (node.kind == NodeKind::kName && (node.name() == "varargs" || node.name() == "kwargs") &&
-      !bound.contains(node.name())) {
-    Fail("unsupported macro variable '", node.name(), "'");
+// Templates written for other engines parse a tool call's arguments with these, if they are a string.
+bool IsForeignFilter(std::string_view name) { return name == "from_json" || name == "fromjson"; }
+
+void CheckTree(const Node& node, const Names& callable, bool in_branch) {
+  try {
+    if (node.kind == NodeKind::kFilter && !(in_branch && IsForeignFilter(node.name()))) CheckFilter(node);
+    if (node.kind == NodeKind::kTest) GetTest(node.name());
+    if (node.kind == NodeKind::kCall) CheckCallee(node.children[0], callable);
+  } catch (Error& error) {
+    error.line = node.line;
+    throw;
   }
+  // As in Jinja, the branch must be inside the innermost loop or macro.
+  if (node.kind == NodeKind::kFor || node.kind == NodeKind::kMacro) in_branch = false;
+  if (node.kind == NodeKind::kIf || node.kind == NodeKind::kConditional) in_branch = true;
+  for (const Node& child : node.children) CheckTree(child, callable, in_branch);
+}
+
+// Whether the first mention of `name` reads it, if there is one.
+std::optional<bool> FirstMentionReads(const Node& node, std::string_view name, bool is_target) {
+  if (node.kind == NodeKind::kName && node.name() == name) return !is_target;
+  const bool assigns = node.kind == NodeKind::kSet || node.kind == NodeKind::kFor;
+  for (size_t i = 0; i < node.children.size(); ++i) {
+    const bool child_is_target = assigns ? i == 0 : is_target && node.kind == NodeKind::kTuple;
+    if (const auto reads = FirstMentionReads(node.children[i], name, child_is_target)) return reads;
+  }
+  return std::nullopt;
 }
 
 // Whether `node` is x.content, x['content'], x.get('content') or one of `aliases`, perhaps filtered or
@@ -124,15 +152,11 @@ Names ContentAliases(std::span<const Node* const> nodes) {
 void CheckSupported(const Node& root) {
   std::vector<const Node*> nodes;
   Flatten(root, nodes);
-  const Names bound = BoundNames(nodes);
-  for (const Node* node : nodes) {
-    try {
-      CheckNode(*node, bound);
-    } catch (Error& error) {
-      error.line = node->line;
-      throw;
-    }
-  }
+  CheckTree(root, CallableNames(nodes), /*in_branch=*/false);
+}
+
+bool ReadsBeforeSetting(const Node& block, std::string_view name) {
+  return FirstMentionReads(block, name, /*is_target=*/false).value_or(false);
 }
 
 bool LoopsOverContent(const Node& root) {

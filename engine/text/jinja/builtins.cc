@@ -6,6 +6,7 @@
 
 #include "engine/text/jinja/budget.h"
 #include "engine/text/jinja/error.h"
+#include "engine/text/jinja/letter_case.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/printing.h"
 #include "engine/text/jinja/unicode.h"
@@ -34,12 +35,6 @@ Value HasRemainder(const Value& value, const Value& divisor, int remainder) {
   return Value::Bool(Equal(Apply(Operator::kModulo, value, divisor), Value::Int(remainder)));
 }
 
-// Whether the text has letters with case, all of which are in the case that `convert` gives.
-Value HasCase(const Value& value, std::string (*convert)(std::string_view)) {
-  const Value text = ToString(value);
-  return Value::Bool(convert(text.text()) == text.text() && ToUpper(text.text()) != ToLower(text.text()));
-}
-
 // To Jinja, anything with a length and subscripts.
 Value IsSequence(const Value& value, Args /*args*/) {
   return Value::Bool(value.is_undefined() || value.is_string() || value.is_list_or_tuple() ||
@@ -51,10 +46,11 @@ Value IsCallable(const Value& value, Args /*args*/) {
   return Value::Bool(value.kind() == Kind::kMethod || value.is_undefined());
 }
 
-// Values have no identity here, so this is exact only for what templates use it for: none, true and false.
-Value IsSameAs(const Value& value, Args args) {
-  return Value::Bool(value.kind() == args[0].kind() && Equal(value, args[0]));
+Value IsFilter(const Value& name, Args /*args*/) {
+  return Value::Bool(CheckKey(name).is_string() && FindFilter(name.text()) != nullptr);
 }
+
+Value IsTest(const Value& name, Args args);
 
 constexpr auto kTests = std::to_array<Builtin>({
     {"defined", [](const Value& value, Args) { return Value::Bool(!value.is_undefined()); }},
@@ -71,9 +67,15 @@ constexpr auto kTests = std::to_array<Builtin>({
     {"iterable", [](const Value& value, Args) { return Value::Bool(IsIterable(value)); }},
     {"sequence", IsSequence},
     {"callable", IsCallable},
-    {"sameas", IsSameAs, 1, {"other"}},
-    {"lower", [](const Value& value, Args) { return HasCase(value, ToLower); }},
-    {"upper", [](const Value& value, Args) { return HasCase(value, ToUpper); }},
+    {"sameas",
+     [](const Value& value, Args args) { return Value::Bool(value.IsSameAs(args[0])); },
+     1,
+     {"other"}},
+    {"escaped", [](const Value& value, Args) { return Value::Bool(value.is_markup()); }},
+    {"filter", IsFilter},
+    {"test", IsTest},
+    {"lower", [](const Value& value, Args) { return Value::Bool(IsLowerCase(ToString(value).text())); }},
+    {"upper", [](const Value& value, Args) { return Value::Bool(IsUpperCase(ToString(value).text())); }},
     {"odd", [](const Value& value, Args) { return HasRemainder(value, Value::Int(2), 1); }},
     {"even", [](const Value& value, Args) { return HasRemainder(value, Value::Int(2), 0); }},
     {"divisibleby",
@@ -97,6 +99,10 @@ constexpr auto kTests = std::to_array<Builtin>({
     {">=", Compare<Operator::kGreaterEqual>, 1, {"other"}},
     {"ge", Compare<Operator::kGreaterEqual>, 1, {"other"}},
 });
+
+Value IsTest(const Value& name, Args /*args*/) {
+  return Value::Bool(CheckKey(name).is_string() && FindBuiltin(kTests, name.text()) != nullptr);
+}
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-// Filters, tests and methods. Each is one row in a table: in filters.cc, builtins.cc and methods.cc.
+// Filters, tests and methods. Each is one row in a table: in *filters.cc, builtins.cc and *methods.cc.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 
 namespace baton::jinja {
 
-inline constexpr size_t kMaxParameters = 4;
+inline constexpr size_t kMaxParameters = 5;
 
 // A call's arguments as the template wrote them.
 struct Arguments {
@@ -51,12 +51,21 @@ struct Builtin {
 // The row with this name, or null.
 const Builtin* FindBuiltin(std::span<const Builtin> table, std::string_view name);
 
+// The tables that are kept apart from the functions that search them.
+std::span<const Builtin> TextFilters();
+std::span<const Builtin> SequenceFilters();
+std::span<const Builtin> StringMethods();
+
+// Null if there is none.
+const Builtin* FindFilter(std::string_view name);
 // These fail, with its name, on one that is not supported.
 const Builtin& GetFilter(std::string_view name);
 const Builtin& GetTest(std::string_view name);
 
 // Null if values of the receiver's kind have no such method.
 const Builtin* FindMethod(const Value& receiver, std::string_view name);
+// receiver.name(arguments...), for a method that the receiver has.
+Value CallMethod(const Value& receiver, std::string_view name, std::vector<Value> arguments = {});
 // Whether any kind of value has this method.
 bool IsMethodName(std::string_view name);
 // Whether this is a method, such as append, that transformers' sandbox refuses when it is called.

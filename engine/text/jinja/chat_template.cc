@@ -105,6 +105,12 @@ std::string CutAtMark(std::string_view prompt, std::string_view unmarked) {
   return std::string(prompt.substr(mark).starts_with(kContinueMark) ? head : jinja::StripRight(head));
 }
 
+std::vector<Entry> RequestVariables(const Value& messages, const Value& tools, bool add_generation_prompt) {
+  return {{Value::String("messages"), messages},
+          {Value::String("tools"), tools},
+          {Value::String("add_generation_prompt"), Value::Bool(add_generation_prompt)}};
+}
+
 // Adds the request's own variables, then those that they may hide: a name's first entry is the one found.
 void AddOtherVariables(const Value& kwargs, const std::vector<Entry>& special_tokens,
                        std::vector<Entry>& variables) {
@@ -128,6 +134,9 @@ struct ChatTemplate::Compiled {
   // Throws Error.
   std::string Render(const ChatInput& input) const;
 
+  // Whether a conversation of plain strings reaches the prompt.
+  bool TakesStrings(const Node& root) const;
+
   std::optional<Node> standard;
   std::optional<Node> tool_use;  // Preferred for a request with tools.
   std::vector<Entry> special_tokens;
@@ -144,14 +153,29 @@ absl::StatusOr<ChatTemplate::Compiled> ChatTemplate::Compiled::From(jinja::Model
   if (!compiled.standard && !compiled.tool_use) {
     return absl::NotFoundError("the model has no chat template; pass one in --chat-template");
   }
-  // One format has to serve both templates, and each can print a string.
-  const auto takes_parts = [](const std::optional<Node>& root) {
-    return !root || jinja::LoopsOverContent(*root);
+  // Many templates loop over parts for some roles only, so strings are safer wherever they work. One format
+  // has to serve both templates, and each can print a string.
+  const auto takes_parts = [&](const std::optional<Node>& root) {
+    return !root || (jinja::LoopsOverContent(*root) && !compiled.TakesStrings(*root));
   };
   if (takes_parts(compiled.standard) && takes_parts(compiled.tool_use)) {
     compiled.content_format = ContentFormat::kParts;
   }
   return compiled;
+}
+
+bool ChatTemplate::Compiled::TakesStrings(const Node& root) const {
+  constexpr std::string_view kProbe = "Is this one string?";
+  const jinja::Budget budget;
+  const Value message = Value::Dict(
+      {{Value::String("role"), Value::String("user")}, {Value::String("content"), Value::String(kProbe)}});
+  std::vector<Entry> variables = RequestVariables(Value::List({message}), {}, /*add_generation_prompt=*/true);
+  AddOtherVariables({}, special_tokens, variables);
+  try {
+    return jinja::Interpret(root, std::move(variables)).find(kProbe) != std::string::npos;
+  } catch (const jinja::Error&) {
+    return false;
+  }
 }
 
 std::string ChatTemplate::Compiled::Render(const ChatInput& input) const {
@@ -169,10 +193,7 @@ std::string ChatTemplate::Compiled::Render(const ChatInput& input) const {
 
   Value continued_text;
   if (input.continue_final_message) messages = MarkLastMessage(messages, continued_text);
-  std::vector<Entry> variables = {
-      {Value::String("messages"), messages},
-      {Value::String("tools"), tools},
-      {Value::String("add_generation_prompt"), Value::Bool(input.add_generation_prompt)}};
+  std::vector<Entry> variables = RequestVariables(messages, tools, input.add_generation_prompt);
   AddOtherVariables(ValueOf(input.chat_template_kwargs), special_tokens, variables);
   std::string prompt = jinja::Interpret(*root, std::move(variables));
   if (input.continue_final_message) return CutAtMark(prompt, continued_text.text());

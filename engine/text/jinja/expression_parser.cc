@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "engine/text/jinja/error.h"
+#include "engine/text/jinja/numerals.h"
 
 namespace baton::jinja {
 namespace {
@@ -248,8 +249,10 @@ Node ExpressionParser::ParseTest(Node input) {
 // Reads from after the "(".
 void ExpressionParser::ParseArguments(Node& call) {
   while (!At(")")) {
-    if (At("**")) FailAt(Peek().line, "unsupported argument unpacking with '**'");
-    if (At("=", 1)) {
+    if (call.children.back().kind == NodeKind::kSpreadDict) FailExpecting("')' after a '**' argument");
+    if (Accept("**")) {
+      Adopt(call, Wrap(NodeKind::kSpreadDict, ParseExpression()));
+    } else if (At("=", 1)) {
       Value name = ExpectName();
       Next();
       Adopt(call, Wrap(NodeKind::kKeyword, ParseExpression(), std::move(name)));
@@ -290,13 +293,13 @@ Node ExpressionParser::ParseNameOrConstant() {
 
 Node ExpressionParser::ParseNumber() {
   const Token& token = Next();
-  if (int64_t integer = 0; token.kind == TokenKind::kInteger && absl::SimpleAtoi(token.text, &integer)) {
+  if (int64_t integer = 0; token.kind == TokenKind::kInteger && ParseInteger(token.text, 0, integer)) {
     return Leaf(NodeKind::kLiteral, Value::Int(integer));
   }
   if (double number = 0; token.kind == TokenKind::kFloat && absl::SimpleAtod(token.text, &number)) {
     return Leaf(NodeKind::kLiteral, Value::Float(number));
   }
-  FailAt(token.line, "the number ", token.text, " does not fit in 64 bits");
+  FailAt(token.line, "the number ", token.text, " is malformed or does not fit in 64 bits");
 }
 
 Node ExpressionParser::ParseCollection(NodeKind kind, std::string_view closing) {

@@ -46,6 +46,7 @@ class ExpressionParser {
   // A node on the line of the last token read.
   Node Leaf(NodeKind kind, Value value = {}) const;
   Node Wrap(NodeKind kind, Node child, Value value = {}) const;
+  Node Join(NodeKind kind, Node left, Node right) const;
   static void Adopt(Node& parent, Node child);
 
   // "a", or "a, b" without parentheses. Where an `if` may follow, `conditional` is false.
@@ -55,7 +56,6 @@ class ExpressionParser {
   Node ParseFilter(Node input);
 
  private:
-  Node Join(NodeKind kind, Node left, Node right) const;
   Node ParseOr();
   Node ParseAnd();
   Node ParseNot();

@@ -1,6 +1,8 @@
 #include "engine/text/jinja/interpreter.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -11,6 +13,7 @@
 #include "engine/text/jinja/objects.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/printing.h"
+#include "engine/text/jinja/unicode.h"
 
 namespace baton::jinja {
 namespace {
@@ -25,6 +28,61 @@ struct Scope {
 
 // How a statement ended.
 enum class Flow : uint8_t { kNext, kBreak, kContinue };
+
+std::span<const Node> Parameters(const Node& macro) { return std::span(macro.children).subspan(1); }
+
+Value MacroAttribute(const Node& macro, const Value& name) {
+  if (name.text() == "name") return macro.value;
+  if (name.text() == "catch_varargs") return Value::Bool(macro.takes_varargs);
+  if (name.text() == "catch_kwargs") return Value::Bool(macro.takes_kwargs);
+  if (name.text() == "caller") return Value::Bool(macro.takes_caller);
+  if (name.text() != "arguments") return Value::Undefined(name);
+  std::vector<Value> names;
+  for (const Node& parameter : Parameters(macro)) names.push_back(parameter.value);
+  return Value::Tuple(std::move(names));
+}
+
+// The variables that a call gives to a macro. Parameters without an argument are left out.
+std::vector<Entry> BindMacroArguments(const Node& macro, const Arguments& arguments) {
+  const std::span<const Node> parameters = Parameters(macro);
+  const std::span<const Value> positional = arguments.positional;
+  const size_t named = std::min(positional.size(), parameters.size());
+  std::vector<Entry> variables;
+  for (size_t i = 0; i < named; ++i) SetEntry(variables, parameters[i].value, positional[i]);
+  if (macro.takes_varargs) {
+    variables.push_back(
+        {Value::String("varargs"), Value::Tuple({positional.begin() + named, positional.end()})});
+  } else if (named < positional.size()) {
+    Fail("'", macro.name(), "' takes at most ", parameters.size(), " arguments");
+  }
+  if (macro.takes_caller) {
+    const Value caller = Value::String("caller");
+    variables.push_back({caller, Value::Undefined(caller)});
+  }
+  std::vector<Entry> others;
+  for (const Entry& keyword : arguments.keywords) {
+    const auto matches = [&](const Node& parameter) { return Equal(parameter.value, keyword.key); };
+    if (std::ranges::any_of(parameters.subspan(named), matches) ||
+        (macro.takes_caller && keyword.key.text() == "caller")) {
+      SetEntry(variables, keyword.key, keyword.value);
+    } else if (macro.takes_kwargs) {
+      others.push_back(keyword);
+    } else {
+      Fail("'", macro.name(), "' is given '", FirstCharacters(keyword.key.text(), 80),
+           "', an argument that is unknown or repeated");
+    }
+  }
+  if (macro.takes_kwargs) variables.push_back({Value::String("kwargs"), Value::Dict(std::move(others))});
+  return variables;
+}
+
+void AddKeyword(Arguments& arguments, const Value& name, const Value& value) {
+  const std::string_view text = name.text();
+  if (FindEntry(arguments.keywords, name) != nullptr) {
+    Fail("the argument '", FirstCharacters(text, 80), "' is given twice");
+  }
+  arguments.keywords.push_back({name, value});
+}
 
 class Interpreter {
  public:
@@ -46,6 +104,7 @@ class Interpreter {
 
     std::string_view type_name() const override { return "macro"; }
     bool is_callable() const override { return true; }
+    Value GetAttribute(const Value& name) override { return MacroAttribute(node_, name); }
     Value Call(const Arguments& arguments) override {
       return interpreter_.CallMacro(node_, scope_, arguments);
     }
@@ -85,7 +144,7 @@ class Interpreter {
         }
         return Flow::kNext;
       case NodeKind::kFor:
-        return ExecuteFor(node, scope, out);
+        return ExecuteFor(node, Evaluate(children[1], scope), /*depth0=*/0, scope, out);
       case NodeKind::kSet:
         Assign(children[0], Evaluate(children[1], scope), scope);
         return Flow::kNext;
@@ -93,6 +152,11 @@ class Interpreter {
         scope.macros.push_back(std::make_unique<Macro>(*this, node, scope));
         SetEntry(scope.variables, node.value, scope.macros.back()->Reference());
         return Flow::kNext;
+      case NodeKind::kCallBlock: {
+        const Macro caller(*this, children[1], scope);
+        out << ToString(EvaluateCall(children[0], scope, &caller)).text();
+        return Flow::kNext;
+      }
       case NodeKind::kBreak:
         return Flow::kBreak;
       case NodeKind::kContinue:
@@ -102,15 +166,24 @@ class Interpreter {
     }
   }
 
-  Flow ExecuteFor(const Node& node, Scope& scope, TextBuilder& out) {
+  Flow ExecuteFor(const Node& node, const Value& iterable, int depth0, Scope& scope, TextBuilder& out) {
     const Node& target = node.children[0];
     const Node& filter = node.children[2];
-    Loop loop(ToList(Evaluate(node.children[1], scope)), [&](const Value& item) {
+    const auto accept = [&](const Value& item) {
       if (filter.kind == NodeKind::kLiteral) return Evaluate(filter, scope).IsTrue();
       Scope inner{.parent = &scope};
       Assign(target, item, inner);
       return Evaluate(filter, inner).IsTrue();
-    });
+    };
+    std::function<Value(const Value&)> recurse;
+    if (node.recursive) {
+      recurse = [&](const Value& items) {
+        TextBuilder text;
+        ExecuteFor(node, items, depth0 + 1, scope, text);
+        return Value::String(text.Take());
+      };
+    }
+    Loop loop(ToList(iterable), accept, std::move(recurse), depth0);
     // Jinja runs the `else` block unless some turn reaches the end of the body.
     bool completed_a_turn = false;
     while (const Value* item = loop.Advance()) {
@@ -141,25 +214,11 @@ class Interpreter {
   }
 
   Value CallMacro(const Node& macro, const Scope& defined_in, const Arguments& arguments) {
-    const std::span<const Node> parameters = std::span(macro.children).subspan(1);
-    if (arguments.positional.size() > parameters.size()) {
-      Fail("'", macro.name(), "' takes at most ", parameters.size(), " arguments");
-    }
-    Scope scope{.parent = &defined_in};
-    size_t keywords_used = 0;
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      const Value& name = parameters[i].value;
-      if (i < arguments.positional.size()) {
-        SetEntry(scope.variables, name, arguments.positional[i]);
-      } else if (const Value* given = FindEntry(arguments.keywords, name)) {
-        SetEntry(scope.variables, name, *given);
-        ++keywords_used;
-      } else {
-        SetEntry(scope.variables, name, Evaluate(parameters[i].children[0], scope));
-      }
-    }
-    if (keywords_used < arguments.keywords.size()) {
-      Fail("'", macro.name(), "' is given a named argument that is unknown or repeated");
+    Scope scope{.parent = &defined_in, .variables = BindMacroArguments(macro, arguments)};
+    // A default sees every argument, and the defaults before it.
+    for (const Node& parameter : Parameters(macro)) {
+      if (FindEntry(scope.variables, parameter.value) != nullptr) continue;
+      scope.variables.push_back({parameter.value, Evaluate(parameter.children[0], scope)});
     }
     return Value::String(Capture(macro.children[0], scope));
   }
@@ -246,12 +305,14 @@ class Interpreter {
     return Value::Bool(true);
   }
 
-  Value EvaluateCall(const Node& node, const Scope& scope) {
-    const Value first = Evaluate(node.children[0], scope);
+  Arguments EvaluateArguments(const Node& node, const Scope& scope) {
     Arguments arguments;
     for (const Node& argument : std::span(node.children).subspan(1)) {
       if (argument.kind == NodeKind::kKeyword) {
-        SetEntry(arguments.keywords, argument.value, Evaluate(argument.children[0], scope));
+        AddKeyword(arguments, argument.value, Evaluate(argument.children[0], scope));
+      } else if (argument.kind == NodeKind::kSpreadDict) {
+        const Value dict = Evaluate(argument.children[0], scope);
+        for (const auto& [name, value] : dict.entries()) AddKeyword(arguments, name, value);
       } else if (argument.kind == NodeKind::kSpread) {
         const Value list = ToList(Evaluate(argument.children[0], scope));
         Budget::Spend(list.items().size());
@@ -261,7 +322,14 @@ class Interpreter {
         arguments.positional.push_back(Evaluate(argument, scope));
       }
     }
+    return arguments;
+  }
+
+  Value EvaluateCall(const Node& node, const Scope& scope, const Macro* caller = nullptr) {
+    const Value first = Evaluate(node.children[0], scope);
+    Arguments arguments = EvaluateArguments(node, scope);
     line_ = node.line;
+    if (caller != nullptr) AddKeyword(arguments, Value::String("caller"), caller->Reference());
     if (node.kind == NodeKind::kFilter) return GetFilter(node.name()).Call(first, arguments);
     if (node.kind == NodeKind::kTest) return GetTest(node.name()).Call(first, arguments);
     if (first.kind() == Kind::kMethod) return first.method().Call(first.receiver(), arguments);

@@ -164,6 +164,9 @@ class Lexer {
   }
 
   void ReadNumber() {
+    if (At(0) == '0' && std::string_view("box").find(absl::ascii_tolower(At(1))) != kNotFound) {
+      return Emit(TokenKind::kInteger, Advance(EndOfName(0)));
+    }
     const size_t integer_size = EndOfDigits(0);
     size_t size = integer_size;
     // In "pairs.0.1" the digits are subscripts.

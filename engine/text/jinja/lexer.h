@@ -25,7 +25,7 @@ enum class TokenKind : uint8_t {
 
 struct Token {
   TokenKind kind;
-  std::string text;  // A string's escapes are decoded, and a number's underscores removed.
+  std::string text;  // A string's escapes are decoded, and a decimal number's underscores removed.
   int line;
 };
 

@@ -38,6 +38,60 @@ class Namespace final : public Object {
   Allocation allocation_;
 };
 
+// Gives its items in turn, for ever.
+class Cycler final : public Object {
+ public:
+  explicit Cycler(Value items) : items_(std::move(items)) {}
+
+  std::string_view type_name() const override { return "cycler"; }
+
+  Value GetAttribute(const Value& name) override {
+    static constexpr Builtin kNext{"next", [](const Value& self, Args) { return Of(self).Next(); }};
+    static constexpr Builtin kReset{"reset", [](const Value& self, Args) { return Of(self).Reset(); }};
+    if (name.text() == "current") return items_.items()[position_];
+    if (name.text() == kNext.name) return Value::Method(kNext, Reference());
+    if (name.text() == kReset.name) return Value::Method(kReset, Reference());
+    return Value::Undefined(name);
+  }
+
+ private:
+  static Cycler& Of(const Value& self) { return static_cast<Cycler&>(self.object()); }
+
+  Value Next() { return items_.items()[std::exchange(position_, (position_ + 1) % items_.items().size())]; }
+
+  Value Reset() {
+    position_ = 0;
+    return {};
+  }
+
+  Value items_;
+  size_t position_ = 0;
+};
+
+// Gives its separator on every call but the first.
+class Joiner final : public Object {
+ public:
+  explicit Joiner(Value separator) : separator_(std::move(separator)) {}
+
+  std::string_view type_name() const override { return "joiner"; }
+  bool is_callable() const override { return true; }
+
+  Value Call(const Arguments& arguments) override {
+    if (!arguments.positional.empty() || !arguments.keywords.empty()) Fail("a joiner takes no arguments");
+    return std::exchange(used_, true) ? separator_ : Value::String("");
+  }
+
+ private:
+  Value separator_;
+  bool used_ = false;
+};
+
+Value CyclerItems(const Value& /*self*/, Args args) {
+  const auto& [positional, keywords] = args.unbound();
+  if (positional.empty() || !keywords.empty()) Fail("'cycler' takes one or more unnamed arguments");
+  return Value::Tuple(positional);
+}
+
 Value Dict(const Value& /*self*/, Args args) {
   const auto& [positional, keywords] = args.unbound();
   if (positional.size() > 1) Fail("'dict' and 'namespace' take at most one unnamed argument");
@@ -85,8 +139,11 @@ Value StrftimeNow(const Value& /*self*/, Args args) {
   return Value::String(std::string_view(buffer.data(), size));
 }
 
+// The first three give what Function::Call makes their objects from.
 constexpr auto kFunctions = std::to_array<Builtin>({
-    {"namespace", Dict, Builtin::kVariadic},  // Function::Call turns the dict into a namespace.
+    {"namespace", Dict, Builtin::kVariadic},
+    {"cycler", CyclerItems, Builtin::kVariadic},
+    {"joiner", [](const Value&, Args args) { return args.ValueOr(0, Value::String(", ")); }, 0, {"sep"}},
     {"dict", Dict, Builtin::kVariadic},
     {"range", Range, 1, {"start", "stop", "step"}},
     {"raise_exception", RaiseException, 1, {"message"}},
@@ -103,6 +160,8 @@ class Function final : public Object {
   Value Call(const Arguments& arguments) override {
     Value result = builtin_.Call({}, arguments);
     if (builtin_.name == "namespace") return globals_.Keep(std::make_unique<Namespace>(result));
+    if (builtin_.name == "cycler") return globals_.Keep(std::make_unique<Cycler>(result));
+    if (builtin_.name == "joiner") return globals_.Keep(std::make_unique<Joiner>(result));
     return result;
   }
 
@@ -113,8 +172,9 @@ class Function final : public Object {
 
 }  // namespace
 
-Loop::Loop(Value list, std::function<bool(const Value&)> accept)
-    : list_(std::move(list)), accept_(std::move(accept)) {}
+Loop::Loop(Value list, std::function<bool(const Value&)> accept, std::function<Value(const Value&)> recurse,
+           int depth0)
+    : list_(std::move(list)), accept_(std::move(accept)), recurse_(std::move(recurse)), depth0_(depth0) {}
 
 size_t Loop::Fetch(size_t count) {
   while (accepted_.size() < count && examined_ < list_.items().size()) {
@@ -146,15 +206,18 @@ Value Loop::GetAttribute(const Value& name) {
   if (key == "revindex0") return Value::Size(Fetch(kMaxItems) - index_);
   if (key == "previtem" && index_ > 1) return *accepted_[index_ - 2];
   if (key == "nextitem" && Fetch(index_ + 1) > index_) return *accepted_[index_];
-  // Only a recursive loop is ever deeper.
-  if (key == "depth") return Value::Int(1);
-  if (key == "depth0") return Value::Int(0);
+  if (key == "depth") return Value::Int(depth0_ + 1);
+  if (key == "depth0") return Value::Int(depth0_);
   if (key == kCycle.name) return Value::Method(kCycle, Reference());
   if (key == kChanged.name) return Value::Method(kChanged, Reference());
   return Value::Undefined(name);
 }
 
-bool Loop::IsMethodName(std::string_view name) { return name == "cycle" || name == "changed"; }
+Value Loop::Call(const Arguments& arguments) {
+  static constexpr Builtin kSignature{"loop", nullptr, 1, {"iterable"}};
+  if (!recurse_) Fail("only a loop that is marked 'recursive' can be called");
+  return recurse_(BoundArguments(kSignature, arguments)[0]);
+}
 
 Value Loop::Cycle(const Arguments& arguments) const {
   if (arguments.positional.empty()) Fail("'cycle' needs at least one argument");
@@ -164,6 +227,10 @@ Value Loop::Cycle(const Arguments& arguments) const {
 Value Loop::Changed(const Arguments& arguments) {
   const Value previous = std::exchange(last_changed_, Value::Tuple(arguments.positional));
   return Value::Bool(!Equal(previous, last_changed_));
+}
+
+bool IsObjectMethodName(std::string_view name) {
+  return name == "cycle" || name == "changed" || name == "next" || name == "reset";
 }
 
 bool Globals::Has(std::string_view name) { return FindBuiltin(kFunctions, name) != nullptr; }

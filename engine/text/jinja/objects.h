@@ -1,4 +1,4 @@
-// The objects that the interpreter hands to a template: `loop`, the global functions and namespaces.
+// The objects that the interpreter hands to a template: `loop`, the global functions and what they make.
 #pragma once
 
 #include <cstddef>
@@ -17,15 +17,18 @@ class Loop final : public Object {
  public:
   // `accept` is the loop's filter. As in Jinja it runs as late as it can, so it sees what the body has done
   // to a namespace; `loop.last` and `loop.length` make it run ahead.
-  Loop(Value list, std::function<bool(const Value&)> accept);
+  // `recurse` runs a recursive loop over other items, one level deeper, and is empty for any other loop.
+  Loop(Value list, std::function<bool(const Value&)> accept, std::function<Value(const Value&)> recurse,
+       int depth0);
 
   // The next item, or null at the end.
   const Value* Advance();
 
   std::string_view type_name() const override { return "loop"; }
+  bool is_callable() const override { return true; }
+  size_t Length() override { return Fetch(kMaxItems); }
   Value GetAttribute(const Value& name) override;
-
-  static bool IsMethodName(std::string_view name);
+  Value Call(const Arguments& arguments) override;
 
  private:
   // Filters until `count` items are accepted or none is left, and returns how many are.
@@ -35,13 +38,18 @@ class Loop final : public Object {
 
   Value list_;
   std::function<bool(const Value&)> accept_;
+  std::function<Value(const Value&)> recurse_;
+  int depth0_;
   std::vector<const Value*> accepted_;
   size_t examined_ = 0;
   size_t index_ = 0;  // Of the current item, from 1.
   Value last_changed_;
 };
 
-// The global functions of one render, and the namespaces that they make.
+// Whether `loop` or a cycler has this method.
+bool IsObjectMethodName(std::string_view name);
+
+// The global functions of one render, and the objects that they make.
 class Globals {
  public:
   static bool Has(std::string_view name);

@@ -9,6 +9,7 @@
 #include "engine/text/jinja/budget.h"
 #include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/error.h"
+#include "engine/text/jinja/formatting.h"
 #include "engine/text/jinja/printing.h"
 #include "engine/text/jinja/unicode.h"
 
@@ -82,7 +83,7 @@ Value Add(const Value& a, const Value& b) {
   if (a.is_number() && b.is_number()) return Arithmetic(Operator::kAdd, a, b);
   if (a.is_string() && b.is_string()) {
     if (!a.is_markup() && !b.is_markup()) return Value::String(Concatenate(a.text(), b.text()));
-    return Value::Markup(Concatenate(Escape(a).text(), Escape(b).text()));
+    return Value::String(Concatenate(Escape(a).text(), Escape(b).text())).As(Flavor::kMarkup);
   }
   if (!a.is_list_or_tuple() || a.kind() != b.kind()) Fail("cannot add ", a.Describe(), " and ", b.Describe());
   std::vector<Value> items(a.items().begin(), a.items().end());
@@ -95,7 +96,7 @@ Value Repeat(const Value& value, const Value& times) {
   if (value.is_string()) {
     TextBuilder text;
     text.Repeat(value.text(), count);
-    return Value::String(text.Take());
+    return Value::String(text.Take()).As(value.flavor());
   }
   const size_t size = value.items().size() * std::min(count, kMaxItems + 1);
   Budget::CheckItems(size);
@@ -112,7 +113,7 @@ Value Multiply(const Value& a, const Value& b) {
 
 bool Contains(const Value& container, const Value& item) {
   if (container.is_string()) return Find(container.text(), item.text()) != std::string_view::npos;
-  if (container.is_dict()) return container.Find(item) != nullptr;
+  if (container.is_dict()) return container.Find(CheckKey(item)) != nullptr;
   if (container.is_undefined()) return false;
   if (!container.has_items()) Fail("cannot look for an item in ", container.Describe());
   return std::ranges::any_of(container.items(), [&](const Value& candidate) {
@@ -128,7 +129,7 @@ Value GetElement(const Value& value, int64_t index) {
   if (!value.is_string())
     return index < std::ssize(value.items()) ? value.items()[index] : Value::Undefined();
   std::string_view rest = SkipCharacters(value.text(), index);
-  return rest.empty() ? Value::Undefined() : Value::String(PopCharacter(rest).bytes);
+  return rest.empty() ? Value::Undefined() : Value::String(PopCharacter(rest).bytes).As(value.flavor());
 }
 
 // The indices first, first + step, and so on.
@@ -174,7 +175,7 @@ Value Apply(Operator op, const Value& a, const Value& b) {
     case Operator::kMultiply:
       return Multiply(a, b);
     case Operator::kModulo:
-      return a.is_string() ? Value::String(FormatPercent(a.text(), b)) : Arithmetic(op, a, b);
+      return a.is_string() ? FormatPercent(a, b) : Arithmetic(op, a, b);
     case Operator::kConcatenate:
       return Value::String(Concatenate(ToString(a).text(), ToString(b).text()));
     case Operator::kEqual:
@@ -230,6 +231,8 @@ Value GetAttribute(const Value& value, const Value& name) {
     Fail("cannot read '", FirstCharacters(name.text(), 80), "' of ", value.Describe());
   if (const Builtin* method = FindMethod(value, name.text())) return Value::Method(*method, value);
   if (value.kind() == Kind::kObject) return value.object().GetAttribute(name);
+  if (value.flavor() == Flavor::kGroup && name.text() == "grouper") return value.items()[0];
+  if (value.flavor() == Flavor::kGroup && name.text() == "list") return value.items()[1];
   const Value* member = value.is_dict() ? value.Find(name) : nullptr;
   return member != nullptr ? *member : Value::Undefined(name);
 }
@@ -247,9 +250,9 @@ Value GetSlice(const Value& value, const Value& start, const Value& stop, const 
   const auto length = static_cast<int64_t>(Length(value));
   const Stride stride = ResolveSlice(length, start, stop, step);
   if (value.is_string()) {
-    if (stride.step > 0) return SliceText(value.text(), stride);
-    return SliceText(ReverseCharacters(value.text()),
-                     {length - 1 - stride.first, -stride.step, stride.count});
+    if (stride.step > 0) return SliceText(value.text(), stride).As(value.flavor());
+    return SliceText(ReverseCharacters(value.text()), {length - 1 - stride.first, -stride.step, stride.count})
+        .As(value.flavor());
   }
   std::vector<Value> items(stride.count);
   for (int64_t i = 0; i < stride.count; ++i) items[i] = value.items()[stride.first + i * stride.step];
@@ -260,6 +263,7 @@ size_t Length(const Value& value) {
   if (value.is_undefined()) return 0;
   if (value.is_string()) return CountCharacters(value.text());
   if (value.is_dict()) return value.entries().size();
+  if (value.kind() == Kind::kObject) return value.object().Length();
   if (!value.has_items() || value.kind() == Kind::kGenerator) Fail(value.Describe(), " has no length");
   return value.items().size();
 }

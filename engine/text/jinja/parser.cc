@@ -1,10 +1,12 @@
 #include "engine/text/jinja/parser.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "engine/text/jinja/analysis.h"
 #include "engine/text/jinja/error.h"
 #include "engine/text/jinja/expression_parser.h"
 #include "engine/text/jinja/lexer.h"
@@ -72,7 +74,9 @@ class Parser : ExpressionParser {
     if (name == "if") return ParseIf();
     if (name == "for") return ParseFor();
     if (name == "set") return ParseSet();
+    if (name == "with") return ParseWith();
     if (name == "macro") return ParseMacro();
+    if (name == "call") return ParseCallBlock();
     if (name == "filter") return Wrap(NodeKind::kOutput, ParseCapture(/*has_filter=*/true, "endfilter"));
     // This marks the assistant's text for training, and changes no output.
     if (name == "generation") return Wrap(NodeKind::kScope, ParseClosedBlock("endgeneration"));
@@ -103,37 +107,55 @@ class Parser : ExpressionParser {
     Expect("in");
     Adopt(node, ParseTuple(/*conditional=*/false));
     Adopt(node, Accept("if") ? ParseExpression() : Leaf(NodeKind::kLiteral, Value::Bool(true)));
-    if (At("recursive")) FailAt(Peek().line, "unsupported loop modifier 'recursive'");
+    node.recursive = Accept("recursive");
     const bool was_in_loop = std::exchange(in_loop_, true);
     Adopt(node, ParseBlock({"endfor", "else"}));
-    in_loop_ = was_in_loop;
+    // All of a recursive loop is run for its text.
+    in_loop_ = was_in_loop && !node.recursive;
     Adopt(node, Wrap(NodeKind::kScope, Accept("else") ? ParseBlock({"endfor"}) : Leaf(NodeKind::kBlock)));
+    in_loop_ = was_in_loop;
     Expect("endfor");
     return node;
   }
 
-  Node ParseTargets() {
-    Node first = ParseTarget();
+  Node ParseTargets(bool allow_attribute = false) {
+    Node first = ParseTarget(allow_attribute);
     if (!At(",")) return first;
     Node tuple = Wrap(NodeKind::kTuple, std::move(first));
-    while (Accept(",") && !At(")")) Adopt(tuple, ParseTarget());
+    while (Accept(",") && !At(")")) Adopt(tuple, ParseTarget(allow_attribute));
     return tuple;
   }
 
-  Node ParseTarget() {
-    if (!Accept("(")) return Leaf(NodeKind::kName, ExpectName());
-    const Nested nested(*this);
-    Node targets = ParseTargets();
-    Expect(")");
-    return targets;
+  Node ParseTarget(bool allow_attribute) {
+    if (Accept("(")) {
+      const Nested nested(*this);
+      Node targets = ParseTargets();
+      Expect(")");
+      return targets;
+    }
+    Node name = Leaf(NodeKind::kName, ExpectName());
+    if (!allow_attribute || !Accept(".")) return name;
+    return Wrap(NodeKind::kAttribute, std::move(name), ExpectName());
+  }
+
+  // "with a = x, b = y" is a scope that starts with "set a, b = x, y".
+  Node ParseWith() {
+    Node targets = Leaf(NodeKind::kTuple);
+    Node values = Leaf(NodeKind::kTuple);
+    while (Peek().kind != TokenKind::kTagEnd) {
+      if (!targets.children.empty()) Expect(",");
+      Adopt(targets, ParseTargets());
+      Expect("=");
+      Adopt(values, ParseExpression());
+    }
+    Node block = Wrap(NodeKind::kBlock, Join(NodeKind::kSet, std::move(targets), std::move(values)));
+    Adopt(block, ParseBlock({"endwith"}));
+    Next();
+    return Wrap(NodeKind::kScope, std::move(block));
   }
 
   Node ParseSet() {
-    Node target = ParseTargets();
-    if (target.kind == NodeKind::kName && Accept(".")) {
-      target = Wrap(NodeKind::kAttribute, std::move(target), ExpectName());
-    }
-    Node node = Wrap(NodeKind::kSet, std::move(target));
+    Node node = Wrap(NodeKind::kSet, ParseTargets(/*allow_attribute=*/true));
     Adopt(node, Accept("=") ? ParseTuple() : ParseCapture(Accept("|"), "endset"));
     return node;
   }
@@ -154,16 +176,41 @@ class Parser : ExpressionParser {
 
   Node ParseMacro() {
     Value name = ExpectName();
+    return ParseMacroBody(std::move(name), ParseParameters(), "endmacro");
+  }
+
+  Node ParseCallBlock() {
+    std::vector<Node> parameters = At("(") ? ParseParameters() : std::vector<Node>();
+    Node call = ParseExpression();
+    if (call.kind != NodeKind::kCall) FailAt(call.line, "'call' needs a call, as in {% call f() %}");
+    Node caller = ParseMacroBody(Value::String("caller"), std::move(parameters), "endcall");
+    return Join(NodeKind::kCallBlock, std::move(call), std::move(caller));
+  }
+
+  std::vector<Node> ParseParameters() {
     std::vector<Node> parameters;
     Expect("(");
-    while (!At(")")) {
-      Value parameter = ExpectName();
-      Node fallback = Accept("=") ? ParseExpression() : Leaf(NodeKind::kLiteral, Value::Undefined(parameter));
-      parameters.push_back(Wrap(NodeKind::kKeyword, std::move(fallback), std::move(parameter)));
+    for (bool has_default = false; !At(")");) {
+      Value name = ExpectName();
+      has_default |= At("=");
+      if (has_default) Expect("=");
+      Node fallback = has_default ? ParseExpression() : Leaf(NodeKind::kLiteral, Value::Undefined(name));
+      parameters.push_back(Wrap(NodeKind::kKeyword, std::move(fallback), std::move(name)));
       if (!Accept(",")) break;
     }
     Expect(")");
-    Node node = Wrap(NodeKind::kMacro, ParseClosedBlock("endmacro"), std::move(name));
+    return parameters;
+  }
+
+  Node ParseMacroBody(Value name, std::vector<Node> parameters, std::string_view end_tag) {
+    Node node = Wrap(NodeKind::kMacro, ParseClosedBlock(end_tag), std::move(name));
+    const auto takes = [&](std::string_view special) {
+      return std::ranges::find(parameters, special, &Node::name) == parameters.end() &&
+             ReadsBeforeSetting(node.children[0], special);
+    };
+    node.takes_varargs = takes("varargs");
+    node.takes_kwargs = takes("kwargs");
+    node.takes_caller = takes("caller");
     for (Node& parameter : parameters) Adopt(node, std::move(parameter));
     return node;
   }

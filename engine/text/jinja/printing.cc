@@ -7,13 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "engine/text/jinja/budget.h"
-#include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/error.h"
+#include "engine/text/jinja/html.h"
 #include "engine/text/jinja/operators.h"
 #include "engine/text/jinja/unicode.h"
 
@@ -60,9 +56,7 @@ std::string CommonEscape(int32_t code, char quote) {
 std::string PythonEscape(int32_t code, char quote) {
   std::string escaped = CommonEscape(code, quote);
   if (!escaped.empty() || code < 0 || IsPrintable(code)) return escaped;
-  if (code <= 0xFF) return absl::StrCat("\\x", absl::Hex(code, absl::kZeroPad2));
-  if (code <= 0xFFFF) return absl::StrCat("\\u", absl::Hex(code, absl::kZeroPad4));
-  return absl::StrCat("\\U", absl::Hex(code, absl::kZeroPad8));
+  return HexEscape(code);
 }
 
 std::string JsonEscape(int32_t code, bool ensure_ascii) {
@@ -90,6 +84,15 @@ void WriteSequenceRepr(const Value& sequence, TextBuilder& out) {
   for (const Value& item : sequence.items()) WriteRepr(item, out << std::exchange(separator, ", "));
   if (is_tuple && sequence.items().size() == 1) out << ",";
   out << (is_tuple ? ")" : "]");
+}
+
+void WriteViewRepr(const Value& view, TextBuilder& out) {
+  const Flavor flavor = view.flavor();
+  out << (flavor == Flavor::kKeys     ? "dict_keys("
+          : flavor == Flavor::kValues ? "dict_values("
+                                      : "dict_items(");
+  WriteSequenceRepr(view, out);
+  out << ")";
 }
 
 void WriteDictRepr(const Value& dict, TextBuilder& out) {
@@ -125,8 +128,9 @@ void WriteRepr(const Value& value, TextBuilder& out) {
       return;
     case Kind::kList:
     case Kind::kTuple:
-    case Kind::kView:
       return WriteSequenceRepr(value, out);
+    case Kind::kView:
+      return WriteViewRepr(value, out);
     case Kind::kDict:
       return WriteDictRepr(value, out);
     default:
@@ -216,70 +220,6 @@ class JsonWriter {
   size_t depth_ = 0;
 };
 
-// Formats one value. `spec` is printf's flags, width and precision, and `type` its conversion letter.
-std::string FormatField(std::string_view spec, char type, const Value& value) {
-  if (type == 's' || type == 'r') {
-    const Value text = type == 's' ? ToString(value) : Value::String(ToRepr(value));
-    if (spec.empty()) return std::string(text.text());
-    // printf would count bytes, where Python counts characters.
-    int width = 0;
-    if (!absl::SimpleAtoi(spec, &width) || spec.size() > 4) Fail("unsupported format '%", spec, "s'");
-    const std::string padding(std::max<int64_t>(0, std::abs(width) - static_cast<int64_t>(Length(text))),
-                              ' ');
-    return width < 0 ? absl::StrCat(text.text(), padding) : absl::StrCat(padding, text.text());
-  }
-  const bool is_integer = type == 'd' || type == 'i';
-  const double number = value.number();
-  const int64_t integer = is_integer ? Truncate(value) : 0;
-  const std::string format = absl::StrCat("%", spec.substr(0, 20), std::string(1, type));
-  // A short spec bounds the width.
-  const bool supported =
-      spec.size() <= 5 && (is_integer || std::string_view("eEfFgG").find(type) != spec.npos);
-  std::string text;
-  if (!supported || !absl::FormatUntyped(&text, absl::UntypedFormatSpec(format),
-                                         {is_integer ? absl::FormatArg(integer) : absl::FormatArg(number)})) {
-    Fail("unsupported format '%", spec.substr(0, 20), absl::ascii_isgraph(type) ? std::string(1, type) : "",
-         "'");
-  }
-  return text;
-}
-
-// Removes and returns the text before the first of `delimiters`.
-std::string_view PopUntil(std::string_view& text, std::string_view delimiters) {
-  const std::string_view head = text.substr(0, text.find_first_of(delimiters));
-  Budget::Spend(1 + head.size() / 4);
-  text.remove_prefix(head.size());
-  return head;
-}
-
-std::string_view PopSpec(std::string_view& text) {
-  const std::string_view spec = text.substr(0, text.find_first_not_of("-+ #.0123456789"));
-  text.remove_prefix(spec.size());
-  return spec;
-}
-
-// `field` is what stands between the braces: name!conversion:spec, each part optional.
-std::string FormatBracedField(std::string_view field, const Arguments& arguments, size_t& next_index) {
-  const std::string_view name = PopUntil(field, "!:");
-  size_t index = 0;
-  const Value* value = nullptr;
-  if (name.empty()) index = next_index++;
-  if (!name.empty() && !absl::SimpleAtoi(name, &index)) {
-    value = FindEntry(arguments.keywords, Value::String(name));
-  } else if (index < arguments.positional.size()) {
-    value = &arguments.positional[index];
-  }
-  if (value == nullptr) Fail("format() has no argument for '{", FirstCharacters(name, 80), "}'");
-  if (field.empty() || field == "!s") return FormatField("", 's', *value);
-  if (field == "!r") return FormatField("", 'r', *value);
-  std::string_view rest = field.substr(1);
-  const std::string_view spec = PopSpec(rest);
-  if (field[0] != ':' || rest.size() != 1 || !value->is_number()) {
-    Fail("unsupported format '{", FirstCharacters(field, 80), "}'");
-  }
-  return FormatField(spec, rest[0], *value);
-}
-
 }  // namespace
 
 Value ToString(const Value& value) {
@@ -293,56 +233,22 @@ std::string ToRepr(const Value& value) {
   return out.Take();
 }
 
-Value Escape(const Value& value) {
-  return value.is_markup() ? value : Value::Markup(EscapeHtml(ToString(value).text()));
+std::string HexEscape(int32_t code) {
+  if (code <= 0xFF) return absl::StrCat("\\x", absl::Hex(code, absl::kZeroPad2));
+  if (code <= 0xFFFF) return absl::StrCat("\\u", absl::Hex(code, absl::kZeroPad4));
+  return absl::StrCat("\\U", absl::Hex(code, absl::kZeroPad8));
 }
+
+Value Escape(const Value& value) {
+  return value.is_markup() ? value : Value::String(EscapeHtml(ToString(value).text())).As(Flavor::kMarkup);
+}
+
+Value EscapeFor(const Value& text, const Value& piece) { return text.is_markup() ? Escape(piece) : piece; }
 
 std::string ToJson(const Value& value, const JsonStyle& style) {
   JsonWriter writer(style);
   writer.Write(value);
   return writer.Take();
-}
-
-std::string FormatPercent(std::string_view pattern, const Value& operand) {
-  std::span<const Value> values = operand.kind() == Kind::kTuple ? operand.items() : std::span(&operand, 1);
-  TextBuilder out;
-  for (out << PopUntil(pattern, "%"); absl::ConsumePrefix(&pattern, "%"); out << PopUntil(pattern, "%")) {
-    if (absl::ConsumePrefix(&pattern, "%")) {
-      out << "%";
-      continue;
-    }
-    const Value* value = nullptr;
-    if (absl::ConsumePrefix(&pattern, "(")) {
-      value = operand.Find(Value::String(PopUntil(pattern, ")")));
-      absl::ConsumePrefix(&pattern, ")");
-    } else if (!values.empty()) {
-      value = values.data();
-      values = values.subspan(1);
-    }
-    const std::string_view spec = PopSpec(pattern);
-    if (pattern.empty()) Fail("a format string ends inside a field");
-    if (value == nullptr) Fail("a format string has a field without a value");
-    out << FormatField(spec, pattern.front(), *value);
-    pattern.remove_prefix(1);
-  }
-  if (!values.empty() && !operand.is_dict()) Fail("a format string has fewer fields than values");
-  return out.Take();
-}
-
-std::string FormatBraces(std::string_view pattern, const Arguments& arguments) {
-  TextBuilder out;
-  size_t next_index = 0;
-  for (out << PopUntil(pattern, "{}"); !pattern.empty(); out << PopUntil(pattern, "{}")) {
-    if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
-      out << pattern.substr(0, 1);
-      pattern.remove_prefix(2);
-      continue;
-    }
-    const std::string_view field = PopUntil(pattern, "}");
-    if (field.empty() || !absl::ConsumePrefix(&pattern, "}")) Fail("a format string has an unmatched brace");
-    out << FormatBracedField(field.substr(1), arguments, next_index);
-  }
-  return out.Take();
 }
 
 }  // namespace baton::jinja

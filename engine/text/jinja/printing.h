@@ -1,9 +1,9 @@
 // Values as text, as Python writes them.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "engine/text/jinja/value.h"
 
@@ -13,8 +13,12 @@ namespace baton::jinja {
 Value ToString(const Value& value);
 // repr(value).
 std::string ToRepr(const Value& value);
+// A character as a literal spells it by number: \xe9, \u4e16 or \U0001f642.
+std::string HexEscape(int32_t code);
 // ToString, escaped as HTML unless it is markup already.
 Value Escape(const Value& value);
+// `piece`, ready to be put into `text`: escaped if that is markup.
+Value EscapeFor(const Value& text, const Value& piece);
 
 struct JsonStyle {
   bool ensure_ascii = false;
@@ -26,10 +30,5 @@ struct JsonStyle {
 
 // json.dumps.
 std::string ToJson(const Value& value, const JsonStyle& style);
-
-// pattern % operand.
-std::string FormatPercent(std::string_view pattern, const Value& operand);
-// pattern.format(...).
-std::string FormatBraces(std::string_view pattern, const Arguments& arguments);
 
 }  // namespace baton::jinja

@@ -33,32 +33,6 @@ bool IsLineBreak(int32_t code) {
          code == 0x2029;
 }
 
-// The longest prefix whose characters all give `wanted`.
-std::string_view PopRun(std::string_view& text, bool (*test)(int32_t), bool wanted) {
-  std::string_view rest = text;
-  size_t size = 0;
-  while (!rest.empty() && test(PopCharacter(rest).code) == wanted) size = text.size() - rest.size();
-  Budget::SpendOnScan(size);
-  const std::string_view run = text.substr(0, size);
-  text.remove_prefix(size);
-  return run;
-}
-
-std::string MapCharacters(std::string_view text, utf8proc_int32_t (*map)(utf8proc_int32_t)) {
-  Budget::Spend(1 + text.size() / 4);
-  std::string result;
-  while (!text.empty()) {
-    const Character character = PopCharacter(text);
-    const int32_t mapped = character.code < 0 ? character.code : map(character.code);
-    if (mapped == character.code) {
-      result += character.bytes;
-    } else {
-      result += EncodeUtf8(mapped);
-    }
-  }
-  return result;
-}
-
 std::vector<std::string_view> SplitAtSpaces(std::string_view text, int64_t max_splits) {
   std::vector<std::string_view> pieces;
   for (text = StripLeft(text); !text.empty(); text = StripLeft(text)) {
@@ -84,6 +58,21 @@ Character PopCharacter(std::string_view& text) {
   const Character character{code, text.substr(0, size)};
   text.remove_prefix(size);
   return character;
+}
+
+std::string_view PopRun(std::string_view& text, bool (*test)(int32_t), bool wanted) {
+  std::string_view rest = text;
+  size_t size = 0;
+  while (!rest.empty() && test(PopCharacter(rest).code) == wanted) size = text.size() - rest.size();
+  Budget::SpendOnScan(size);
+  const std::string_view run = text.substr(0, size);
+  text.remove_prefix(size);
+  return run;
+}
+
+bool AllCharacters(std::string_view text, bool (*test)(int32_t)) {
+  PopRun(text, test, true);
+  return text.empty();
 }
 
 std::string EncodeUtf8(int32_t code) {
@@ -130,30 +119,17 @@ bool IsLetter(int32_t code) {
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
 }
 
+bool IsNumeric(int32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO;
+}
+
+bool IsAlphanumeric(int32_t code) { return IsLetter(code) || IsNumeric(code); }
+bool IsWordCharacter(int32_t code) { return code == '_' || IsAlphanumeric(code); }
+
 bool IsPrintable(int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
   return code == ' ' || (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_SO);
-}
-
-std::string ToUpper(std::string_view text) {
-  return MapCharacters(Replace(text, "ß", "SS", -1), utf8proc_toupper);
-}
-
-std::string ToLower(std::string_view text) { return MapCharacters(text, utf8proc_tolower); }
-
-std::string Capitalize(std::string_view text) {
-  if (text.empty()) return "";
-  const std::string_view first = PopCharacter(text).bytes;
-  return MapCharacters(first, utf8proc_totitle) + ToLower(text);
-}
-
-std::string CapitalizeWords(std::string_view text, bool (*in_word)(int32_t)) {
-  TextBuilder result;
-  while (!text.empty()) {
-    result << PopRun(text, in_word, false);
-    result << Capitalize(PopRun(text, in_word, true));
-  }
-  return result.Take();
 }
 
 std::string_view StripLeft(std::string_view text, std::optional<std::string_view> set) {
@@ -225,12 +201,16 @@ std::string Replace(std::string_view text, std::string_view from, std::string_vi
   return result.Take();
 }
 
-std::string EscapeHtml(std::string_view text) {
-  std::string result = Replace(text, "&", "&amp;", -1);
-  result = Replace(result, "<", "&lt;", -1);
-  result = Replace(result, ">", "&gt;", -1);
-  result = Replace(result, "'", "&#39;", -1);
-  return Replace(result, "\"", "&#34;", -1);
+std::string Pad(std::string_view text, size_t before, size_t after, std::string_view fill) {
+  TextBuilder result;
+  result.Repeat(fill, before);
+  (result << text).Repeat(fill, after);
+  return result.Take();
+}
+
+size_t Shortfall(std::string_view text, int64_t width) {
+  const auto length = static_cast<int64_t>(CountCharacters(text));
+  return width > length ? width - length : 0;
 }
 
 }  // namespace baton::jinja

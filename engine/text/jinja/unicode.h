@@ -18,6 +18,9 @@ struct Character {
 
 // Removes the first character of a non-empty text. This alone is free of charge.
 Character PopCharacter(std::string_view& text);
+// Removes the longest prefix whose characters all give `wanted`.
+std::string_view PopRun(std::string_view& text, bool (*test)(int32_t), bool wanted);
+bool AllCharacters(std::string_view text, bool (*test)(int32_t));
 std::string EncodeUtf8(int32_t code);
 
 size_t CountCharacters(std::string_view text);
@@ -30,13 +33,10 @@ std::string ReverseCharacters(std::string_view text);
 bool IsSpace(int32_t code);
 bool IsDigit(int32_t code);
 bool IsLetter(int32_t code);
+bool IsNumeric(int32_t code);
+bool IsAlphanumeric(int32_t code);
+bool IsWordCharacter(int32_t code);  // What \w matches.
 bool IsPrintable(int32_t code);
-
-std::string ToUpper(std::string_view text);
-std::string ToLower(std::string_view text);
-std::string Capitalize(std::string_view text);
-// Capitalizes each run of characters that `in_word` accepts.
-std::string CapitalizeWords(std::string_view text, bool (*in_word)(int32_t code));
 
 // These strip any of the characters in `set`, or white space.
 std::string_view StripLeft(std::string_view text, std::optional<std::string_view> set = std::nullopt);
@@ -50,6 +50,10 @@ std::vector<std::string_view> Split(std::string_view text, std::optional<std::st
                                     int64_t max_splits);
 std::vector<std::string_view> SplitLines(std::string_view text, bool keep_ends);
 std::string Replace(std::string_view text, std::string_view from, std::string_view to, int64_t max_count);
-std::string EscapeHtml(std::string_view text);
+
+// How many characters `text` lacks of `width`.
+size_t Shortfall(std::string_view text, int64_t width);
+// `text` between so many copies of `fill`.
+std::string Pad(std::string_view text, size_t before, size_t after, std::string_view fill);
 
 }  // namespace baton::jinja

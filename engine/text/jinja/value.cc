@@ -91,9 +91,9 @@ Value Value::String(std::string text) { return {Kind::kString, std::make_shared<
 Value Value::String(std::string_view text) { return String(std::string(text)); }
 Value Value::String(const char* text) { return String(std::string(text)); }
 
-Value Value::Markup(std::string text) {
-  Value result = String(std::move(text));
-  result.integer_ = 1;
+Value Value::As(Flavor flavor) const {
+  Value result = *this;
+  result.flavor_ = flavor;
   return result;
 }
 
@@ -168,6 +168,11 @@ void Value::Consume(size_t count) const {
 
 const Value* Value::Find(const Value& key) const { return FindEntry(entries(), key); }
 
+bool Value::IsSameAs(const Value& other) const {
+  if (kind_ != other.kind_) return false;
+  return has_items() || is_dict() ? contents_ == other.contents_ : Equal(*this, other);
+}
+
 bool Value::IsTrue() const {
   if (is_undefined() || is_none()) return false;
   if (is_number()) return number() != 0;
@@ -214,6 +219,11 @@ const Value& Value::Defined() const {
   return *this;
 }
 
+const Value& CheckKey(const Value& key) {
+  if (key.kind() == Kind::kList || key.is_dict()) Fail(key.Describe(), " cannot be a dict's key");
+  return key;
+}
+
 const Value* FindEntry(std::span<const Entry> entries, const Value& key) {
   for (const Entry& entry : entries) {
     if (Equal(entry.key, key)) return &entry.value;
@@ -222,7 +232,7 @@ const Value* FindEntry(std::span<const Entry> entries, const Value& key) {
 }
 
 void SetEntry(std::vector<Entry>& entries, const Value& key, Value value) {
-  if (key.kind() == Kind::kList || key.is_dict()) Fail(key.Describe(), " cannot be a dict's key");
+  CheckKey(key);
   for (Entry& entry : entries) {
     if (!Equal(entry.key, key)) continue;
     entry.value = std::move(value);
@@ -248,6 +258,8 @@ bool Equal(const Value& a, const Value& b) {
 
 Object::Object() : self_(std::make_shared<Object*>(this)) {}
 Object::~Object() { *self_ = nullptr; }
+
+size_t Object::Length() { Fail("a ", type_name(), " has no length"); }
 
 Value Object::GetAttribute(const Value& name) { return Value::Undefined(name); }
 

@@ -34,6 +34,16 @@ enum class Kind : uint8_t {
   kObject,
 };
 
+// Marks a value that Python has a subclass for.
+enum class Flavor : uint8_t {
+  kPlain,
+  kMarkup,  // A string from `safe`. A plain string that is added to it is escaped as HTML.
+  kGroup,   // A tuple from `groupby`, whose items are also `grouper` and `list`.
+  kKeys,    // The views of a dict, which print differently.
+  kValues,
+  kItems,
+};
+
 class Value {
  public:
   Value();  // None.
@@ -53,8 +63,6 @@ class Value {
   static Value String(std::string text);
   static Value String(std::string_view text);
   static Value String(const char* text);
-  // A string marked by `safe`. Adding a plain string to it escapes that string as HTML.
-  static Value Markup(std::string text);
   // `kind` is kList, kTuple, kView or kGenerator.
   static Value Sequence(Kind kind, std::vector<Value> items);
   static Value List(std::vector<Value> items);
@@ -63,13 +71,17 @@ class Value {
   static Value Dict(std::vector<Entry> entries);
   static Value Method(const Builtin& method, Value receiver);
 
+  // The same contents with another flavor.
+  Value As(Flavor flavor) const;
+
+  Flavor flavor() const { return flavor_; }
   Kind kind() const { return kind_; }
   bool is_undefined() const { return kind_ == Kind::kUndefined; }
   bool is_none() const { return kind_ == Kind::kNone; }
   bool is_integral() const { return kind_ == Kind::kBool || kind_ == Kind::kInt; }
   bool is_number() const { return is_integral() || kind_ == Kind::kFloat; }
   bool is_string() const { return kind_ == Kind::kString; }
-  bool is_markup() const { return is_string() && integer_ != 0; }
+  bool is_markup() const { return flavor_ == Flavor::kMarkup; }
   bool is_list_or_tuple() const { return kind_ == Kind::kList || kind_ == Kind::kTuple; }
   bool has_items() const { return kind_ >= Kind::kList && kind_ <= Kind::kGenerator; }
   bool is_dict() const { return kind_ == Kind::kDict; }
@@ -91,6 +103,8 @@ class Value {
   // A dict's value for `key`, or null.
   const Value* Find(const Value& key) const;
 
+  // Python's `is`, except that equal numbers and equal strings are always the same.
+  bool IsSameAs(const Value& other) const;
   bool IsTrue() const;
   // "a string", "none": what an error message calls this value.
   std::string Describe() const;
@@ -106,6 +120,7 @@ class Value {
   const T& Contents(bool has_kind, std::string_view expected) const;
 
   Kind kind_ = Kind::kNone;
+  Flavor flavor_ = Flavor::kPlain;
   int depth_ = 0;  // Bounded, because destroying a value recurses.
   union {
     int64_t integer_ = 0;
@@ -119,6 +134,8 @@ struct Entry {
   Value value;
 };
 
+// Fails on what Python cannot hash.
+const Value& CheckKey(const Value& key);
 const Value* FindEntry(std::span<const Entry> entries, const Value& key);
 // A repeated key keeps its first place and its last value.
 void SetEntry(std::vector<Entry>& entries, const Value& key, Value value);
@@ -139,6 +156,7 @@ class Object {
 
   virtual std::string_view type_name() const = 0;
   virtual bool is_callable() const { return false; }
+  virtual size_t Length();
   virtual Value GetAttribute(const Value& name);
   virtual void SetAttribute(const Value& name, const Value& value);
   virtual Value Call(const Arguments& arguments);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/json.h"
 #include "engine/text/jinja/chat_template.h"
@@ -12,11 +13,20 @@
 namespace baton {
 namespace {
 
+// Loads the request's template, unless the request before named the same one.
+const absl::StatusOr<ChatTemplate>& Template(const Json& request) {
+  static std::pair<std::string, std::optional<std::string>> loaded_from;
+  static absl::StatusOr<ChatTemplate> loaded;
+  decltype(loaded_from) source = {request.at("folder").get<std::string>(), std::nullopt};
+  if (request.contains("template")) source.second = request.at("template").get<std::string>();
+  if (source != loaded_from) loaded = ChatTemplate::Load(source.first, source.second);
+  loaded_from = std::move(source);
+  return loaded;
+}
+
 Json Answer(const Json& request) {
   const auto member = [&](const char* name) { return request.contains(name) ? &request.at(name) : nullptr; };
-  std::optional<std::string> text;
-  if (request.contains("template")) text = request.at("template").get<std::string>();
-  const absl::StatusOr<ChatTemplate> chat = ChatTemplate::Load(request.at("folder").get<std::string>(), text);
+  const absl::StatusOr<ChatTemplate>& chat = Template(request);
   if (!chat.ok()) return {{"load_error", chat.status().ToString()}};
   const absl::StatusOr<std::string> prompt =
       chat->Render({.messages = member("messages"),

@@ -63,6 +63,18 @@ people | selectattr('age', 'equalto', 30) | list, people | rejectattr('pet') | l
 'yes' if xs | select('>', 9) else 'no', people | selectattr('n', 'in', ['cy']) | first
 4 is divisibleby 2, 3 is not even, none is sameas none, 0 is sameas false, 1 is in xs, 'a' is lower, 1 is ge(1)
 range(3) | list, range(1, 9, 3) | list, range(3, 0, -1) | list, dict(a=1), dict([('a', 1)], b=2), strftime_now('%%')
+0x1F, 0b1_01, 0O17, d.keys(), d.values(), d.items() | string, xs.index(2, 1), xs.index(1, -2, 2), dict(**d), dict(a=1, **{'b': 2})
+people[0] is sameas people[0], people[0] is sameas {'n': 'bo', 'age': 30}, 'odd' is test, 'odd' is filter, 'batch' is filter, 1 is test
+'ΟΔΟΣ ΟΔΟΣ. Σ ΑΣ\'Α'.lower(), 'İ'.lower(), 'ﬁn ŉ ǆ ᾳ'.upper(), 'ﬁn ßa ǆ ᾳ 世a'.title(), 'ßa ﬁn' | title, 'aßÉ'.swapcase(), 'ẞß'.casefold()
+people | groupby('age'), people | groupby('pet.kind', default='none') | map(attribute='grouper') | list, (people | groupby('n'))[0].list
+people | sort(attribute='age,n'), people | map(attribute='pet.kind', default='-') | list, [['b', 1], ['B', 2]] | groupby(0) | tojson
+d | attr('b'), d | attr('items') is callable, namespace(a=1) | attr('a'), [7] | random, 'aaa' | random, [] | random, (xs | random) in xs
+{'a': '<"', 'b': none, 'c': 1} | xmlattr, {'a': 1} | xmlattr(false), {} | xmlattr, {'a b': 'c/é', 'n': 1} | urlencode, [('a', 1), 'bc'] | urlencode
+'1_0' | int, ' -0x1f ' | int(0, 16), '0b11' | int(base=0), 'z' | int(base=36), '1__0' | int(7), '1e3' | int, '1_0.5' | float, '-inf' | float, true | abs
+1250 | round(-2), 1351 | round(-2), 15.5 | round(-1), -0.4 | round(0, 'ceil'), 1234 | round(-2, 'floor')
+[0, 1, 999, 1000, 1024, '2500000', 1.5e12, 1e30] | map('filesizeformat') | list, [1000, 1024, 5e9] | map('filesizeformat', true) | list
+'{0.b} {0[A][2]} {x[1]!a:>{w}}'.format(d, x='aé', w=9), '{b}'.format_map(d), '%*.*f|%-*s|%c%c %a' % (7, 2, 2.5, 3, 'é', 233, 'x', '世'), 'a' % []
+('<b>%s' | safe) % '&', ('<b>{}{}' | safe).format('&', '&' | safe), ('<' | safe).join(['&', 1]), ('a<' | safe).replace('a', '&'), ('a b' | safe).split()
 """)
 
 KINDS = ["missing", "none", "true", "0", "1.5", "s", "xs", "(1,)", "d", "d.items()", "(xs | select)"]
@@ -96,6 +108,21 @@ STATEMENTS = lines("""
 {% macro m(a) %}[{{ a }}{{ x }}]{% endmacro %}{% for x in xs %}{{ m() }}{% endfor %}
 {% macro m(a, b, c=0) %}{{ a, b, c }}{% endmacro %}{{ m(*xs), m(9, *xs[1:]), m(c=5, *"ab") }}
 {% set g = xs | select %}{{ g | first }}{{ g | list }}{{ g | list }}
+{% macro m(a) %}{{ a, varargs, kwargs }}{% endmacro %}{{ m(1) }}{{ m(1, 2, 3, k=4) }}{{ m(*xs, **d) }}{{ m(1, a=2) }}{{ varargs }}
+{% macro m(a=b, b=2) %}{{ a, b }}{% endmacro %}{{ m(b=5) }}{% macro k(kwargs) %}{{ kwargs }}{% endmacro %}{{ k(1) }}
+{% macro m(a, b=1) %}{{ kwargs }}{% endmacro %}{{ m.name, m.arguments, m.catch_kwargs, m.catch_varargs, m.caller }}
+{% macro box(t) %}<{{ t }}>{{ caller() }}{{ caller() | upper }}{% endmacro %}{% for x in xs %}{% call box(x) %}a{{ loop.index }}{{ t }}{% endcall %}{% endfor %}
+{% macro each(items) %}{% for i in items %}{{ caller(i, n=loop.index) }}{% endfor %}{% endmacro %}{% call(p, n=0, z='!') each(people) %}{{ n }}{{ p.n }}{{ z }}{% endcall %}
+{% macro m() %}{{ caller() if caller else '-' }}{% endmacro %}{{ m() }}{% call m() %}a{% call m() %}b{% endcall %}{% endcall %}
+{% macro m() %}{{ kwargs.caller() }}{% endmacro %}{% macro k(caller=none) %}{{ caller() }}{% endmacro %}{% call m() %}a{% endcall %}{% call k() %}b{% endcall %}
+{% macro a() %}{% macro b(x) %}{{ x }}{% endmacro %}{{ b(1) }}{{ c() }}{% endmacro %}{% macro c() %}c{% endmacro %}{% set n = namespace(f=a) %}{{ n.f() }}
+{% for x in [1, [2, [], [3]], 4] recursive %}{{ loop.depth, loop.depth0, loop.index }}{{ loop(x) | upper if x is iterable else x }}{% else %}e{% endfor %}
+{% for k, v in d.items() if k != 'b' recursive %}{{ k }}({{ loop({'b': 0, 'z': 1}.items()) if v is mapping }}){% endfor %}
+{% for x in xs recursive %}{% set outer = loop %}{% for y in [1] if x == 3 %}{{ outer([8, 9]) }}{% endfor %}{{ x }}{% if x == 8 %}{% break %}{% endif %}{% endfor %}
+{% for x in xs if x > 1 %}{{ loop | length, loop is callable, loop['index'], loop.nope }}{% endfor %}
+{% with a = 1, xs = xs[0], b = xs %}{% set c = 2 %}{{ a, xs, b }}{% endwith %}{{ a }}{{ c }}{% with %}w{% endwith %}{% for x in xs %}{% with %}{{ x }}{% break %}{% endwith %}{% endfor %}
+{% set n = namespace() %}{% set n.a, b, n.c = xs %}{{ n.a, b, n.c }}
+{% set c = cycler('a', 'b') %}{% set j = joiner() %}{% for x in xs %}{{ j() }}{{ c.next() }}{{ c.current }}{% endfor %}{{ c.reset() }}{{ c.current }}
 """)
 
 # Every delimiter, with every sign on each side, in several surroundings.
@@ -145,6 +172,24 @@ FAILING = lines("""
 {{ 1 | nope }}
 {# open
 {% raw %} open
+{{ xs in d }}
+{{ d.get(xs) }}
+{{ dict(a=1, **{'a': 2}) }}
+{{ dict(**xs) }}
+{{ dict(**d, a=1) }}
+{{ 0xg }}
+{{ cycler() }}
+{{ ['a'] | sum(start='') }}
+{{ '{} {0}'.format(1) }}
+{{ '{'.format() }}
+{{ {'a b': 1} | xmlattr }}
+{{ '1' | from_json if xs }}
+{% for x in xs %}{{ loop(xs) }}{% endfor %}
+{% macro m(a=1, b) %}{% endmacro %}
+{% macro m() %}{{ caller() }}{% endmacro %}{{ m() }}
+{% macro m() %}{% set kwargs = 1 %}{{ kwargs }}{% endmacro %}{{ m(a=1) }}
+{% macro m() %}{% endmacro %}{% call m() %}{% endcall %}
+{% call xs %}{% endcall %}
 """)
 
 

@@ -8,49 +8,7 @@ import pytest
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-TOOLS = [
-    {
-        "type": "function",
-        "function": {
-            "name": "weather",
-            "description": 'It\'s <today> in "Zürich" & 東京',
-            "parameters": {
-                "type": "object",
-                "properties": {
-                    "city": {"type": "string", "description": "Where", "enum": ["Zürich", "東京"]},
-                    "days": {"type": "array", "description": "When", "items": {"type": "number", "minimum": 0.5}},
-                },
-                "required": ["city"],
-            },
-        },
-    }
-]
-
-
-def say(role, content, **more):
-    return {"role": role, "content": content, **more}
-
-
-def tool_turns(content, arguments):
-    call = {"id": "abc123def", "type": "function", "function": {"name": "weather", "arguments": arguments}}
-    result = say("tool", '{"celsius": 21}', tool_call_id="abc123def")
-    return [say("user", "Weather?"), say("assistant", content, tool_calls=[call, call]), result, result]
-
-
-CONVERSATIONS = [
-    [say("user", "Hello")],
-    [say("user", "")],
-    [say("user", " héllo 世界 🙂\r\n\u00a0"), say("assistant", "\n مرحبا \n"), say("user", "e\u0301\x00")],
-    [say("user", "{{ 7 * 7 }} {% endfor %} {# x #} {0} %s <|im_end|>"), say("assistant", "{{ messages }} ")],
-    [say("user", "a"), say("assistant", "<think>\nhm\n</think>\n\nb"), say("user", "c")],
-    [say("user", "a"), say("assistant", "<think>\nhm\n</think>\n\nb")],
-    [say("user", "a"), say("assistant", "b", reasoning_content="\nhm\n")],
-    [say("user", [{"type": "text", "text": "a"}]), say("assistant", [{"type": "text", "text": "b"}])],
-    [say("user", "a"), say("assistant", "b")] * 20,
-    tool_turns("", {"city": "東京", "days": [1, 2.5], "exact": True, "note": None}),
-    tool_turns(None, '{"city": "Zürich"}'),
-    [*tool_turns("Looking.", '{"city": "Zürich"}'), say("assistant", "Warm."), say("user", "Thanks")],
-]
+from tests.conformance.chat_template.conversations import CONVERSATIONS, TOOLS, say
 
 
 def requests():

@@ -76,13 +76,21 @@ TEST_F(ChatTemplateTest, NamesAnUnsupportedConstructAtLoadEvenInADeadBranch) {
     return Load(absl::StrCat("{% if 0 %}\n\n", code, "{% endif %}"));
   };
   EXPECT_THAT(load("{% include 'x' %}"), FailsWith("line 3: unsupported tag 'include'"));
-  EXPECT_THAT(load("{{ x | wordwrap }}"), FailsWith("line 3: unsupported filter 'wordwrap'"));
-  EXPECT_THAT(load("{{ x | map('center') }}"), FailsWith("line 3: unsupported filter 'center'"));
-  EXPECT_THAT(load("{{ x is escaped }}"), FailsWith("line 3: unsupported test 'escaped'"));
+  EXPECT_THAT(load("{{ x | regex }}"), FailsWith("line 3: unsupported filter 'regex'"));
+  EXPECT_THAT(load("{{ x | map('slug') }}"), FailsWith("line 3: unsupported filter 'slug'"));
+  EXPECT_THAT(load("{{ x is prime }}"), FailsWith("line 3: unsupported test 'prime'"));
   EXPECT_THAT(load("{{ x | selectattr('a', 'search') }}"), FailsWith("line 3: unsupported test 'search'"));
-  EXPECT_THAT(load("{{ x.zfill(3) }}"), FailsWith("line 3: unsupported method 'zfill'"));
+  EXPECT_THAT(load("{{ x.encode() }}"), FailsWith("line 3: unsupported method 'encode'"));
   EXPECT_THAT(load("{{ lipsum() }}"), FailsWith("line 3: unsupported function 'lipsum'"));
   EXPECT_THAT(load("\xFF"), FailsWith("line 3: the text is not UTF-8"));
+}
+
+TEST_F(ChatTemplateTest, WhatPublishedTemplatesGuardFailsOnlyWhenReached) {
+  EXPECT_EQ(Render("{{ x.strftime('%Y') if x is defined and x.strftime is defined }}.").value_or(""), ".");
+  EXPECT_EQ(Render("{{ now() if now is defined }}{{ x | from_json if x is string }}.").value_or(""), ".");
+  EXPECT_THAT(Render("{{ '1' | from_json if messages }}"),
+              FailsWith("failed at line 1: unsupported filter 'from_json'"));
+  EXPECT_THAT(Load("{{ '1' | from_json }}"), FailsWith("line 1: unsupported filter 'from_json'"));
 }
 
 TEST_F(ChatTemplateTest, ExplainsFaultsWhileRendering) {
@@ -124,9 +132,37 @@ TEST_F(ChatTemplateTest, BoundsTimeMemoryAndDepth) {
   EXPECT_THAT(Render("{{ 'ab' * 2 ** 62 }}"), FailsWith("a string would exceed"));
 }
 
+TEST_F(ChatTemplateTest, BoundsEveryKindOfRecursion) {
+  for (const std::string_view text : {
+           "{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}",
+           "{% macro f() %}{% call f() %}{% endcall %}{{ caller() }}{% endmacro %}{{ f() }}",
+           "{% macro f() %}{{ caller(caller) }}{% endmacro %}{% call(g) f() %}{{ g(g) }}{% endcall %}",
+           "{{ ('{0:' * 2000 ~ '}' * 2000).format(1) }}",
+       }) {
+    EXPECT_THAT(Render(text), FailsWith("recurses more than")) << text;
+  }
+}
+
+TEST_F(ChatTemplateTest, BoundsWhatAnArgumentAsksFor) {
+  const auto print = [&](std::string_view code) { return Render(absl::StrCat("{{ ", code, " }}")); };
+  for (const std::string_view code :
+       {"'a' | center(2 ** 62)", "'a'.ljust(2 ** 62)", "'1'.zfill(2 ** 62)", "'\\t'.expandtabs(2 ** 62)",
+        "'%*d' % (2 ** 62, 1)", "'{:0{},}'.format(1, 2 ** 62)",
+        "('a ' * 99) | wordwrap(1, true, 'b' * 2 ** 20)",
+        "(' ab.com' * 99) | urlize(target='b' * 2 ** 20)"}) {
+    EXPECT_THAT(print(code), FailsWith("a string would exceed")) << code;
+  }
+  EXPECT_THAT(print("[1] | batch(2 ** 62, 0)"), FailsWith("items"));
+  EXPECT_THAT(print("[1] | slice(2 ** 62)"), FailsWith("items"));
+  EXPECT_THAT(print("'%.999999999f' % 1"), FailsWith("at most 1000 digits"));
+}
+
 TEST_F(ChatTemplateTest, ALoopDoesNotOutliveItsBlock) {
   EXPECT_THAT(Render("{% set n = namespace() %}{% for m in messages %}{% set n.x = loop %}{% endfor %}"
                      "{{ n.x.index }}"),
+              FailsWith("has ended"));
+  EXPECT_THAT(Render("{% set n = namespace() %}{% macro f() %}{% set n.x = caller %}{% endmacro %}"
+                     "{% call f() %}{% endcall %}{{ n.x() }}"),
               FailsWith("has ended"));
 }
 
@@ -137,6 +173,18 @@ TEST_F(ChatTemplateTest, DetectsContentParts) {
   EXPECT_EQ(format("{% set c = m.content %}{% for p in c %}{% endfor %}"), ContentFormat::kParts);
   EXPECT_EQ(format("{% macro f(c) %}{% for p in c %}{% endfor %}{% endmacro %}{{ f(m.content) }}"),
             ContentFormat::kParts);
+}
+
+TEST_F(ChatTemplateTest, PrefersStringsWhereBothFormsWork) {
+  const auto format = [&](std::string_view if_string) {
+    return Load(absl::StrCat("{% set c = messages[0].content %}{% if c is string %}", if_string,
+                             "{% else %}{% for p in c %}{{ p.text }}{% endfor %}{% endif %}"))
+        .value()
+        .content_format();
+  };
+  EXPECT_EQ(format("{{ c }}"), ContentFormat::kString);
+  EXPECT_EQ(format(""), ContentFormat::kParts);
+  EXPECT_EQ(format("{{ raise_exception('parts only') }}"), ContentFormat::kParts);
 }
 
 TEST_F(ChatTemplateTest, ThreadsShareNoState) {
