@@ -6,6 +6,7 @@ dependencies:
   - pytest=9
   - pytest-timeout
   - openai=2
+  - anthropic=1
   - grpcio
   - grpcio-tools
   - grpcurl=1.9
@@ -15,6 +16,8 @@ dependencies:
   - transformers=5.17
   - jinja2=3.1
   - numpy
+  - safetensors
+  - jsonschema
   - pyyaml
   - cryptography
   - opentelemetry-proto

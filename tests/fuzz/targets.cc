@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "absl/log/check.h"
@@ -21,6 +22,7 @@
 #include "engine/model/rope.h"
 #include "engine/text/byte_alphabet.h"
 #include "engine/text/jinja/chat_template.h"
+#include "engine/text/parsers/output_parser.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/utf8.h"
 #include "services/router/generation/conversation.h"
@@ -229,9 +231,58 @@ bool RequestBody(std::string_view input) {
   return std::ranges::count(accepted, true) > 0;
 }
 
+ParsedOutput ParseInSteps(const OutputParserOptions& options, std::string_view text, size_t step_bytes) {
+  OutputParser parser(options);
+  ParsedOutput output;
+  const auto merge = [&](const std::vector<OutputEvent>& events) {
+    for (const OutputEvent& event : events) {
+      CHECK(!event.text.empty());
+      CheckUtf8(event.text);
+    }
+    output.Merge(events);
+  };
+  for (size_t i = 0; i < text.size(); i += step_bytes) merge(parser.Push(text.substr(i, step_bytes)));
+  merge(parser.Finish());
+  return output;
+}
+
+// No output is refused, so one counts as accepted if some format finds a call with valid arguments in it.
+bool ModelOutput(std::string_view input) {
+  static const ToolSet tools = ToolSet::FromJson(ParseJson(R"([{"function": {"name": "f", "parameters":
+    {"properties": {"s": {"type": "string"}, "l": {"type": "array"}, "m": {"enum": ["a", null]}}}}}])")
+                                                     .value())
+                                   .value();
+  bool accepted = false;
+  const auto run = [&](OutputFormat format, ToolChoice choice) {
+    const OutputParserOptions options{
+        .format = format, .tools = tools, .tool_choice = choice, .function_name = "f"};
+    const ParsedOutput plain = ParseInSteps(options, input, input.size());
+    CHECK(ParseInSteps(options, input, 1) == plain);
+    CHECK(ParseInSteps(options, input, 2 + input.size() % 11) == plain);
+    if (plain.calls.empty() && MarkersOfReasoning(format).close.empty()) {
+      CHECK_EQ(plain.content, RepairUtf8(input));
+    }
+    for (const ParsedOutput::Call& call : plain.calls) {
+      CHECK(!call.arguments.empty());
+      accepted |= choice != ToolChoice::kNamed && ParseJson(call.arguments).ok();
+    }
+  };
+  for (const ToolFormat format :
+       {ToolFormat::kHermes, ToolFormat::kQwen3Coder, ToolFormat::kLlama3Json, ToolFormat::kPythonic,
+        ToolFormat::kMistral, ToolFormat::kDeepSeekV3, ToolFormat::kHarmony}) {
+    run({.tools = format}, ToolChoice::kAuto);
+  }
+  run({ToolFormat::kHermes, ReasoningFormat::kQwen3}, ToolChoice::kAuto);
+  run({.tools = ToolFormat::kHarmony}, ToolChoice::kNone);
+  run({.tools = ToolFormat::kHarmony}, ToolChoice::kRequired);
+  run({.reasoning = ReasoningFormat::kMistral}, ToolChoice::kNamed);
+  return accepted;
+}
+
 constexpr auto kTargets = std::to_array<Target>({
     {"config", Config},
     {"jinja", Jinja},
+    {"output", ModelOutput},
     {"request", RequestBody},
     {"safetensors", Safetensors},
     {"text", Text},

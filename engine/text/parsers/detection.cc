@@ -35,10 +35,11 @@ ToolFormat ToolsOfModel(std::string_view model_type, HasToken has_token) {
   return ToolFormat::kNone;
 }
 
+// Never kDeepSeekR1. The prompt says when the block is open, and after a tool's result DeepSeek's templates
+// leave it unopened: that format would take the answer for reasoning.
 ReasoningFormat ReasoningOf(std::string_view source, HasToken has_token) {
   const auto has = [&](std::string_view text) { return absl::StrContains(source, text); };
   if (has(parsers::kMistralThinkOpen)) return ReasoningFormat::kMistral;
-  if (has("<｜Assistant｜><think>")) return ReasoningFormat::kDeepSeekR1;
   if (has(parsers::kThinkOpen) || has(parsers::kThinkClose)) return ReasoningFormat::kQwen3;
   if (has_token(parsers::kMistralThinkOpen)) return ReasoningFormat::kMistral;
   return has_token(parsers::kThinkOpen) ? ReasoningFormat::kQwen3 : ReasoningFormat::kNone;

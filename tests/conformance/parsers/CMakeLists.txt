@@ -1,0 +1,1 @@
+baton_test_tool(parse_output parse_output.cc baton_parsers)

@@ -1,0 +1,1 @@
+baton_test(parsers_test baton_parsers baton_text baton_test_support)
