@@ -265,7 +265,8 @@ void Dispatcher::Migrate(RequestId id, std::string_view reason, bool was_drainin
 }
 
 void Dispatcher::Fail(RequestId id, absl::Status error) {
-  effects_.deliveries.push_back({.output = {.id = id, .finished = true, .error = std::move(error)}});
+  effects_.deliveries.push_back({.output = {.id = id, .finished = true, .error = std::move(error)},
+                                 .placement = std::move(flights_.at(id).unannounced)});
   Forget(id);
 }
 

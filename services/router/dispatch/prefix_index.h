@@ -19,7 +19,7 @@ struct PromptKeys {
   std::vector<BlockKey> keys;
 };
 
-// Takes about 5 ns a token, so it is best called on a thread that carries no streams.
+// Slow for a long prompt, so it is best called on a thread that carries no streams.
 PromptKeys HashPrompt(const Request& request, int block_size);
 
 // Workers are numbered densely, by Worker::slot.

@@ -117,7 +117,11 @@ TEST_F(PlacementTest, SpreadsAPrefixThatAllRequestsShare) {
   Start(4);
   Cache(1, Prompt(4096));
   std::map<WorkerId, int> requests;
-  for (TokenId tail = 100; tail < 132; ++tail) ++requests[Submit(Prompt(4096, 50, tail)).worker];
+  for (TokenId tail = 100; tail < 132; ++tail) {
+    const Effects::Submit submit = Submit(Prompt(4096, 50, tail));
+    SendFirstToken(submit);
+    ++requests[submit.worker];
+  }
   EXPECT_EQ(requests.size(), 4);
   for (const auto& [worker, count] : requests) EXPECT_LT(count, 16);
 }

@@ -35,7 +35,8 @@ TEST(Simulation, EveryPromiseHoldsThroughEveryKindOfFault) {
   for (const char* response :
        {"preemption", "hand-off failed", "lease expired", "release refused", "peer silent", "peer stalled",
         "peer unreadable", "worker silent", "moved mid-stream", "moved before its first token",
-        "error: no decode worker", "error: moved too often", "error: queue full"}) {
+        "block offloaded", "block restored", "error: no decode worker", "error: moved too often",
+        "error: queue full"}) {
     EXPECT_GE(tallies[response], 5) << response;
   }
   // A cluster that refused most requests, or never split one, would keep its promises too easily.
