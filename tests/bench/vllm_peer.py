@@ -12,9 +12,7 @@ Both serve on loopback, but while vLLM runs, PyTorch's rendezvous store listens 
 import argparse
 import contextlib
 import json
-import os
 import shlex
-import subprocess
 import sys
 import tempfile
 import time
@@ -24,19 +22,9 @@ from pathlib import Path
 from typing import Any
 
 from dummy_cluster import LOOPBACK, TIMEOUT_SECONDS, BenchmarkError
-from serving import KV_HEADS, SHAPES, STOP_SECONDS, VOCABULARY, Shape, free_port, is_healthy
+from peer import Row, serve_peer
+from serving import KV_HEADS, SHAPES, VOCABULARY, Shape
 from under_load import Program, bench, serve
-
-
-@dataclass(frozen=True)
-class Row:
-    streams: int
-    input_tokens: int
-    output_tokens: int
-
-    def __str__(self) -> str:
-        return f"{self.streams} at once, {self.input_tokens:,} in, {self.output_tokens:,} out"
-
 
 STREAMS = 192
 ROWS = {"stream": Row(1, 128, 256), "decode": Row(STREAMS, 1000, 1000), "prefill": Row(STREAMS, 2048, 128)}
@@ -44,9 +32,6 @@ WARM_UP = Row(STREAMS, 128, 16)
 # One request to spare, for the blocks that a server keeps to itself.
 KV_TOKENS = (STREAMS + 1) * max(row.input_tokens + row.output_tokens for row in ROWS.values())
 MAX_MODEL_LEN = 4096
-VLLM_START_SECONDS = 600
-# Enough to get past the API server's traceback to the engine's.
-LOG_TAIL_LINES = 100
 
 VLLM_ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
@@ -108,52 +93,28 @@ def serve_baton(options: argparse.Namespace, model: Path) -> Iterator[str]:
         yield router.url
 
 
-@contextlib.contextmanager
-def serve_vllm(options: argparse.Namespace, model: Path) -> Iterator[str]:
-    shape, port = SHAPES[options.shape], free_port()
+def serve_vllm(options: argparse.Namespace, model: Path) -> contextlib.AbstractContextManager[str]:
+    shape = SHAPES[options.shape]
     kv_bytes = KV_TOKENS * shape.layers * 2 * KV_HEADS * shape.head_dim * 2
-    flags = [*shared_flags(options), "--host=127.0.0.1", f"--port={port}", f"--kv-cache-memory-bytes={kv_bytes}"]
-    log = options.vllm_log or model.with_name("vllm.log")
-    with log.open("w") as output:
-        command = [*options.vllm, "serve", str(model), *flags]
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | VLLM_ENVIRONMENT)
-    try:
-        deadline = time.monotonic() + VLLM_START_SECONDS
-        while not is_healthy(port):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise BenchmarkError("vLLM did not become ready")
-            time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}"
-    except BenchmarkError as error:
-        tail = "\n".join(log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:])
-        raise BenchmarkError(f"{error}; its log ends:\n{tail}") from error
-    finally:
-        # Not a kill at first, which would leave its engine's process holding the GPU.
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(STOP_SECONDS)
-        process.kill()
+    command = [*options.vllm, "serve", str(model), *shared_flags(options), f"--kv-cache-memory-bytes={kv_bytes}"]
+    return serve_peer("vLLM", command, options.vllm_log or model.with_name("vllm.log"), VLLM_ENVIRONMENT)
 
 
 def load(options: argparse.Namespace, url: str, row: Row, requests: int, *flags: str) -> Any:
-    """Without a seed the prompts are new each time, so none is in a prefix cache."""
-    work = f"--max-concurrency={row.streams} --input-len={row.input_tokens} --output-len={row.output_tokens}"
-    settings = f"--num-prompts={requests} --prompt-format=ids --vocab-size={VOCABULARY} --temperature=0 --ignore-eos"
-    return bench(options.bin_dir, url, [*work.split(), *settings.split(), "--disable-tqdm", *flags])
+    return bench(options.bin_dir, url, [*row.flags(requests, VOCABULARY), *flags])
 
 
 def measure_row(options: argparse.Namespace, name: str, url: str, row: Row) -> Any:
     requests = options.stream_requests if row.streams == 1 else options.requests
     point = load(options, url, row, requests)
-    counts = point["total_input_tokens"], point["total_output_tokens"]
+    chunk = point["total_output_tokens"] / point["total_chunks"]
     figures = ", ".join(f"{point[key]:,.2f} {title}" for key, title in COLUMNS.items())
-    print(f"{name}, {row}: {figures}, {counts[1] / point['total_chunks']:.2f} tokens a chunk", flush=True)
+    print(f"{name}, {row}: {figures}, {chunk:.2f} tokens a chunk", flush=True)
     if options.json:
         labels = {"server": name, "quantization": options.quantization, "row": str(row)}
         with options.json.open("a") as file:
             print(json.dumps(labels | point), file=file)
-    if counts != (requests * row.input_tokens, requests * row.output_tokens):
-        raise BenchmarkError(f"{name} counted {counts[0]:,} tokens in and {counts[1]:,} out for {requests} requests")
+    row.check_counts(name, point, requests)
     return point
 
 
