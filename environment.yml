@@ -11,6 +11,8 @@ dependencies:
   - mold=2.40
   - pkg-config=0.29
   - patchelf=0.19
+  - python=3.11  # For pip, which fetches cmake/source_packages.txt.
+  - pip
   - libgrpc=1.83
   - libprotobuf=7.35
   - libabseil=20260526

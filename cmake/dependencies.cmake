@@ -1,4 +1,4 @@
-# Every outside library. environment.yml installs them.
+# Every outside library. environment.yml installs them, but for XGrammar.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -15,6 +15,7 @@ find_path(BOOST_INCLUDE_DIR boost/beast.hpp REQUIRED)
 pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+include(${CMAKE_CURRENT_LIST_DIR}/xgrammar.cmake)
 
 if(BATON_CUDA)
   find_package(CUDAToolkit 13 REQUIRED)

@@ -58,6 +58,7 @@ disable_ucx_memory_hooks() {
 
 configure() {
   ensure_environment env environment.yml
+  ensure_sources
   disable_ucx_memory_hooks
   local cuda werror nvcc preset=cpu compiler=$env/bin/x86_64-conda-linux-gnu
   [[ $sanitizer == off ]] || : "${BATON_CUDA:=0}"
@@ -77,7 +78,7 @@ configure() {
   fi
 
   local stamp=$build_dir/.configured-with wanted
-  wanted="$preset ${options[*]} $(<"$env/.made-from")"
+  wanted="$preset ${options[*]} $(<"$env/.made-from") $(<"$root/.dev/sources/.made-from")"
   [[ ! -f $stamp || ! -f $build_dir/build.ninja || $(<"$stamp") != "$wanted" ]] || return 0
   say "configuring $build_dir (CUDA $cuda)"
   # Afresh, because CMake's cache would keep the libraries and compilers of the previous choice.

@@ -1,4 +1,4 @@
-# Makes the conda environments under .dev/. Needs common.sh.
+# Makes the conda environments and fetches the source packages under .dev/. Needs common.sh.
 # shellcheck shell=bash disable=SC2154
 
 find_package_manager() {
@@ -25,4 +25,20 @@ ensure_environment() {
   CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$manager" env create --quiet --prefix "$prefix" --file "$file" >&2 ||
     die "${manager##*/} could not install $2; see its message above"
   echo "$wanted" >"$prefix/.made-from"
+}
+
+# Unpacks each package of cmake/source_packages.txt into .dev/sources/NAME, unless they are up to date.
+ensure_sources() {
+  local folder=$root/.dev/sources file=$root/cmake/source_packages.txt wanted archive
+  wanted=$(grep -v '^ *#' "$file" | sha256sum)
+  [[ ! -f $folder/.made-from || $(<"$folder/.made-from") != "$wanted" ]] || return 0
+
+  say "fetching cmake/source_packages.txt into .dev/sources"
+  rm -rf "$folder" && mkdir -p "$folder"
+  "$env/bin/python" -m pip download --quiet --no-deps --require-hashes --requirement "$file" --dest "$folder" >&2 ||
+    die "pip could not fetch cmake/source_packages.txt; see its message above"
+  for archive in "$folder"/*.tar.gz; do
+    mkdir "${archive%-*}" && tar -xzf "$archive" --strip-components=1 -C "${archive%-*}" && rm "$archive"
+  done
+  echo "$wanted" >"$folder/.made-from"
 }

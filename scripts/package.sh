@@ -117,6 +117,9 @@ copy_licences() {
     texts=$(json_field extracted_package_dir "$record")/info/licenses
     [[ ! -d $texts ]] || cp -RLT "$texts" "$folder/$name"
   done
+  install -D -m 644 -t "$folder/xgrammar" "$root"/.dev/sources/xgrammar/{LICENSE,NOTICE}
+  sed '/\*\//q' "$root/.dev/sources/xgrammar/3rdparty/picojson/picojson.h" >"$folder/xgrammar/picojson"
+  echo "xgrammar, with picojson and dlpack: Apache-2.0 AND BSD-2-Clause" >>"$folder/THIRD_PARTY"
   sort -u -o "$folder/THIRD_PARTY" "$folder/THIRD_PARTY"
   [[ -d $folder/ucx ]] || say "conda's package cache was cleaned, so the bundle names its licences without their texts"
   if $with_nvidia && [[ -n $cuda_libraries ]]; then

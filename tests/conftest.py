@@ -1,6 +1,10 @@
 """Fixtures that every Python suite shares."""
 
+import hashlib
 import os
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -24,6 +28,18 @@ def default_model():
 
     files = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*"]
     return Path(snapshot_download(DEFAULT_MODEL, allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def wheel(pytestconfig):
+    """Opens a package of wheels.txt, by the start of its file's name."""
+    pins = ROOT / "tests/wheels.txt"
+    cache = pytestconfig.cache.mkdir("wheels-" + hashlib.sha256(pins.read_bytes()).hexdigest()[:12])
+    if not (cache / "complete").exists():
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+        subprocess.run([*pip, "--require-hashes", "--requirement", pins, "--dest", cache], check=True)
+        (cache / "complete").touch()
+    return lambda name: zipfile.ZipFile(next(cache.glob(f"{name}-*.whl")))
 
 
 @pytest.fixture(scope="session")

@@ -30,3 +30,4 @@ dependencies:
   - ruff=0.16
   - mypy=2
   - shellcheck=0.11
+  - pip

@@ -194,6 +194,10 @@ class Backend {
   // for. Launch does not block on the device, so a back end that computes on the host does so in Wait.
   static constexpr int kMaxStepsInFlight = 2;
   virtual absl::Status Launch(StepPlan plan) = 0;
+  // A step that needs masks stops short of sampling until it has them: MaskWords(vocab_size) words each.
+  // Called after its Launch and the earlier steps' Waits, on the waiting thread. The next Launch comes after
+  // this.
+  virtual absl::Status SupplyMasks(std::span<const uint32_t> masks) = 0;
   // Blocks until the oldest launched step has finished, its KV written. Called once after each Launch,
   // perhaps on another thread and during the next Launch. After an error the back end is unusable.
   virtual absl::StatusOr<StepResult> Wait() = 0;

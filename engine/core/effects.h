@@ -24,9 +24,10 @@ struct Effects {
   };
 
   std::vector<HostCopies> host_copies;  // To run, in order.
-  std::vector<StepPlan> steps;          // To launch, in order.
-  std::vector<Transfer> pulls;          // For Transport::Pull.
-  std::vector<Transfer> serves;         // For Transport::Serve.
+  std::vector<GrammarOrder> grammar_orders;
+  std::vector<StepPlan> steps;   // To launch, in order.
+  std::vector<Transfer> pulls;   // For Transport::Pull.
+  std::vector<Transfer> serves;  // For Transport::Serve.
   std::vector<std::pair<PeerId, HandoffMessage>> messages;
   std::vector<std::pair<PeerId, absl::Status>> failed_peers;  // To disconnect. They are already removed.
   std::vector<HandoffRecord> records;

@@ -53,6 +53,11 @@ void HandoffSender::OnProgress(PrefillProgress progress) {
   const auto found = keys_.find(progress.id);
   if (found == keys_.end()) return;
   const auto [peer, id] = found->second;
+  if (!progress.error.ok()) {
+    Drop({peer, id});
+    effects_.messages.push_back({peer, {id, handoff::Failed{std::move(progress.error)}}});
+    return;
+  }
 
   handoff::Blocks message;
   BlockList& held = *handoffs_.at(found->second).held;

@@ -91,12 +91,32 @@ absl::Status ValidateChoices(const Request& request, int vocab_size) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateConstraint(const Constraint& constraint, const SamplingParams& params, int vocab_size) {
+  if (std::ssize(constraint.text) > kMaxConstraintBytes) {
+    return InvalidArgument("the schema or grammar has ", HumanBytes(constraint.text.size()),
+                           " but the limit is ", HumanBytes(kMaxConstraintBytes));
+  }
+  if (params.stop_token_ids.empty()) {
+    return InvalidArgument(
+        "structured output needs a token to stop with, and the model names none; give one ",
+        "in stop_token_ids");
+  }
+  ABSL_RETURN_IF_ERROR(
+      Require(params.min_tokens == 0, "min_tokens", params.min_tokens, "0 with structured output"));
+  ABSL_RETURN_IF_ERROR(CheckTokens("a reasoning marker", constraint.reasoning_open, vocab_size));
+  ABSL_RETURN_IF_ERROR(CheckToken("a reasoning marker", constraint.reasoning_close.value_or(0), vocab_size));
+  return CheckTokens("a reasoning marker", constraint.answer_header, vocab_size);
+}
+
 }  // namespace
 
 absl::Status ValidateRequest(const Request& request, const RequestLimits& limits) {
   ABSL_RETURN_IF_ERROR(ValidateLength(request, limits.max_model_len));
   ABSL_RETURN_IF_ERROR(CheckTokens("prompt", request.prompt, limits.vocab_size));
   ABSL_RETURN_IF_ERROR(ValidateSampling(request.sampling, limits.vocab_size));
+  if (request.constraint != nullptr) {
+    ABSL_RETURN_IF_ERROR(ValidateConstraint(*request.constraint, request.sampling, limits.vocab_size));
+  }
   return ValidateChoices(request, limits.vocab_size);
 }
 

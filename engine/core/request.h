@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -14,6 +15,7 @@ namespace baton {
 
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxConstraintBytes = 256 << 10;
 
 // Every value is explicit: the router has already applied the model's defaults and fixed a seed.
 struct SamplingParams {
@@ -45,12 +47,28 @@ struct Choice {
   std::vector<TokenId> generated;  // Not empty when the choice is resumed from another worker.
 };
 
+// What each choice's text must match. A choice can stop only once it does.
+struct Constraint {
+  enum class Kind : uint8_t { kJsonSchema, kRegex, kEbnf, kLark };
+
+  Kind kind = Kind::kJsonSchema;
+  std::string text;
+
+  // With `reasoning_close`, the model may write freely up to that token: from the start if `reasoning_open`
+  // is empty, and otherwise if it chooses to begin with those tokens.
+  std::vector<TokenId> reasoning_open;
+  std::optional<TokenId> reasoning_close;
+  // Forced after the reasoning, or at the start if there is no `reasoning_close`.
+  std::vector<TokenId> answer_header;
+};
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
   std::vector<Choice> choices;
   int priority = 0;  // Lower is sooner.
   std::string cache_salt;
+  std::shared_ptr<const Constraint> constraint;  // Or null.
 };
 
 struct RequestLimits {

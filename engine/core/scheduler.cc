@@ -41,6 +41,9 @@ void Scheduler::Add(RequestId id, Request request, Route route, Instant now) {
   job->arrived = now;
   job->unfinished_choices = static_cast<int>(job->request.choices.size());
   CHECK(jobs_.try_emplace(id, job).second);
+  if (job->request.constraint != nullptr) {
+    news_.grammar_orders.push_back({id, job->request.constraint, job->request.sampling.stop_token_ids});
+  }
 
   std::vector<Sequence::Branch> fresh;
   for (const Choice& choice : job->request.choices) {
@@ -73,6 +76,24 @@ void Scheduler::CancelChoice(RequestId id, int choice) {
     FinishChoice(*sequence->job);
     return;
   }
+}
+
+void Scheduler::OnGrammar(RequestId id, absl::StatusOr<TokenFilterFactory> new_filter) {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return;
+  if (!new_filter.ok()) return Fail(*found->second, new_filter.status());
+  found->second->new_filter = *std::move(new_filter);
+}
+
+void Scheduler::Fail(Job& job, absl::Status error) {
+  if (job.route.for_peer) {
+    news_.prefill_progress.push_back({.id = job.id, .error = std::move(error)});
+  } else {
+    RequestOutput& output = OutputOf(job);
+    output.finished = true;
+    output.error = std::move(error);
+  }
+  Cancel(job.id);
 }
 
 std::vector<SequencePtr> Scheduler::SequencesOf(const Job& job) const {
@@ -149,7 +170,16 @@ void Scheduler::Announce(const SequencePtr& sequence, int computed) {
 void Scheduler::Commit(StepResult result) {
   CHECK(!in_flight_.empty());
   std::span<SampledToken> samples = result.tokens;
-  for (const LaunchedStep::Run& run : in_flight_.front().runs) CommitRun(run, samples);
+  for (const LaunchedStep::Run& run : in_flight_.front().runs) {
+    if (std::ranges::binary_search(result.dead_ends, run.mask) &&
+        !std::ranges::all_of(run.drawers, &Sequence::ended)) {
+      Fail(*run.sequence->job,
+           absl::InvalidArgumentError(
+               "no token can continue the text within its schema or grammar, which may match nothing, "
+               "need a character that only a stop token has, or be too ambiguous to follow"));
+    }
+    CommitRun(run, samples);
+  }
   CHECK(samples.empty());
   in_flight_.pop_front();
   ++counters_.steps;

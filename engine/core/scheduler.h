@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/instant.h"
 #include "engine/core/kv_cache.h"
@@ -30,11 +31,13 @@ struct RemotePrompt {
   CopyBatch ready_after = 0;  // Nothing may be written to them before.
 };
 
-// Progress on a prompt that is computed for a peer. With `done`, the scheduler has finished with the request.
+// Progress on a prompt that is computed for a peer. With `done` or an error, the scheduler has finished with
+// the request.
 struct PrefillProgress {
   RequestId id{};
   std::vector<PlacedBlock> blocks;  // Newly final.
   std::optional<handoff::Done> done;
+  absl::Status error;
 };
 
 class Scheduler {
@@ -53,6 +56,7 @@ class Scheduler {
     std::vector<RemotePrompt> remote_prompts;
     std::vector<HandoffId> abandoned_handoffs;
     std::vector<PrefillProgress> prefill_progress;
+    std::vector<GrammarOrder> grammar_orders;
   };
 
   // The layout holds a sequence of limits.max_positions.
@@ -62,6 +66,8 @@ class Scheduler {
   void Add(RequestId id, Request request, Route route, Instant now);
   void Cancel(RequestId id);
   void CancelChoice(RequestId id, int choice);
+  // The answer to a GrammarOrder. Ignored if the request has ended.
+  void OnGrammar(RequestId id, absl::StatusOr<TokenFilterFactory> new_filter);
 
   // Admits what fits, and plans a step if there is work and room for one in flight.
   std::optional<StepPlan> Schedule(Instant now);
@@ -98,6 +104,7 @@ class Scheduler {
   void CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>& samples);
   bool Emit(Job& job, int choice, int generated, SampledToken token);
   void FinishChoice(Job& job);
+  void Fail(Job& job, absl::Status error);
   RequestOutput& OutputOf(Job& job);
   SequencePtr TakeRemote(HandoffId id);
 

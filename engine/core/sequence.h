@@ -14,6 +14,7 @@
 #include "engine/core/kv_cache.h"
 #include "engine/core/logit_edits.h"
 #include "engine/core/request.h"
+#include "engine/core/token_filter.h"
 
 namespace baton {
 
@@ -47,7 +48,10 @@ struct Job {
   bool reported = false;
   int unreported_preemptions = 0;
   std::vector<SampledToken> first_tokens;  // With route.for_peer.
+  TokenFilterFactory new_filter;           // Set once the request's constraint has been compiled.
 
+  // A prompt is computed while its constraint compiles, all but its last position.
+  bool can_draw() const { return request.constraint == nullptr || new_filter != nullptr; }
   int prompt_length() const { return static_cast<int>(request.prompt.size()); }
   bool wants_prompt_logprobs() const { return request.sampling.prompt_logprobs && !reported; }
   // A choice's last token is never computed.
@@ -72,6 +76,8 @@ struct Sequence {
   std::vector<TokenId> tokens;  // The prompt, then the generated tokens that have reached the host.
   LogitEdits edits;
   HashChain hashes;
+  std::shared_ptr<TokenFilter> filter;  // With a constraint, from its first draw on.
+  int filtered = 0;                     // The generated tokens that the filter has been sent.
 
   std::optional<SequenceBlocks> blocks;  // Unset while it waits.
   std::optional<HandoffId> handoff;      // Set while a peer computes its prompt.

@@ -1,12 +1,15 @@
 // One engine step, as plain data: the scheduler writes a StepPlan, and a back end turns it into a StepResult.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "base/ids.h"
 #include "engine/core/request.h"
+#include "engine/core/token_filter.h"
 
 namespace baton {
 
@@ -81,6 +84,15 @@ struct Sample {
   int32_t num_edits = 0;
   // If negative, a PendingToken that counts as generated once more than the edits say (it may have no edit).
   TokenId uncounted_token = 0;
+  // If not negative, an index into the step's masks: only that one's tokens may be drawn.
+  int32_t mask = -1;
+};
+
+// How to make one mask. That must wait for the previous step's tokens, so it is done while the device runs
+// this step's forward pass.
+struct MaskOrder {
+  std::shared_ptr<TokenFilter> filter;
+  std::vector<TokenId> new_tokens;  // The last may be a PendingToken.
 };
 
 struct StepPlan {
@@ -91,10 +103,16 @@ struct StepPlan {
   std::vector<int32_t> logit_rows;  // The rows whose logits are needed, ascending. May be empty.
   std::vector<Sample> samples;
   std::vector<LogitEdit> edits;
+  std::vector<MaskOrder> masks;  // At most one per logit row. Back ends do not read these.
+
+  bool needs_masks() const {
+    return std::ranges::any_of(samples, [](const Sample& sample) { return sample.mask >= 0; });
+  }
 };
 
 struct StepResult {
   std::vector<SampledToken> tokens;  // One per sample.
+  std::vector<int32_t> dead_ends;    // The masks whose filters allowed no token, ascending.
 };
 
 // What no StepPlan exceeds, so that a back end can size its workspace once.

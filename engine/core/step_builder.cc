@@ -14,6 +14,10 @@ int32_t Count(const Container& container) {
   return static_cast<int32_t>(container.size());
 }
 
+TokenId TokenAt(const Sequence& sequence, int position) {
+  return position < Count(sequence.tokens) ? sequence.tokens[position] : PendingToken(sequence.last_sample);
+}
+
 void AppendRows(const Run& run, StepPlan& plan) {
   const Sequence& sequence = *run.sequence;
   plan.spans.push_back({.first_row = Count(plan.tokens),
@@ -21,8 +25,7 @@ void AppendRows(const Run& run, StepPlan& plan) {
                         .first_position = run.first,
                         .is_prompt = run.is_prompt()});
   for (int position = run.first; position < run.end; ++position) {
-    const bool on_host = position < Count(sequence.tokens);
-    plan.tokens.push_back(on_host ? sequence.tokens[position] : PendingToken(sequence.last_sample));
+    plan.tokens.push_back(TokenAt(sequence, position));
   }
 
   const std::vector<BlockList>& tables = sequence.blocks->tables;
@@ -50,8 +53,19 @@ void AppendScores(const Run& run, StepPlan& plan) {
   }
 }
 
-void AppendDraws(const Run& run, StepPlan& plan) {
-  const Sequence& sequence = *run.sequence;
+// Orders the mask for the sequence's next token, and returns its index.
+int32_t AppendMask(Sequence& sequence, StepPlan& plan) {
+  if (sequence.filter == nullptr) sequence.filter = sequence.job->new_filter();
+  MaskOrder& order = plan.masks.emplace_back(sequence.filter);
+  for (; sequence.filtered < sequence.generated_tokens(); ++sequence.filtered) {
+    order.new_tokens.push_back(TokenAt(sequence, sequence.job->prompt_length() + sequence.filtered));
+  }
+  return Count(plan.masks) - 1;
+}
+
+void AppendDraws(Run& run, StepPlan& plan) {
+  Sequence& sequence = *run.sequence;
+  if (sequence.job->request.constraint != nullptr) run.mask = AppendMask(sequence, plan);
   const SamplingParams& params = sequence.job->request.sampling;
   const bool has_uncounted_token = sequence.draws_in_flight > 0 && sequence.edits.penalises();
   Sample sample = {.logit_row = AppendLogitRow(run.end - 1, plan),
@@ -67,7 +81,8 @@ void AppendDraws(const Run& run, StepPlan& plan) {
                    .presence_penalty = params.presence_penalty,
                    .first_edit = Count(plan.edits),
                    .num_edits = sequence.edits.size(),
-                   .uncounted_token = has_uncounted_token ? PendingToken(sequence.last_sample) : 0};
+                   .uncounted_token = has_uncounted_token ? PendingToken(sequence.last_sample) : 0,
+                   .mask = run.mask};
   sequence.edits.AppendTo(plan.edits, sequence.generated_tokens() < params.min_tokens);
 
   for (const SequencePtr& drawer : run.drawers) {
@@ -98,13 +113,13 @@ void StepBuilder::Take(const SequencePtr& sequence) {
   int samples = run.end_scored - run.first_scored;
 
   if (run.end == sequence->known_tokens() && !sequence->branches.empty()) {
-    if (samples + Count(sequence->branches) <= room_.max_samples &&
+    if (job.can_draw() && samples + Count(sequence->branches) <= room_.max_samples &&
         sequence->edits.size() <= room_.max_edits) {
       run.drawers.push_back(sequence);
       samples += Count(sequence->branches);
       room_.max_edits -= sequence->edits.size();
     } else {
-      --run.end;  // The last row waits for a step with room for its draws.
+      --run.end;  // The last row waits for a step that can have its draws.
     }
   }
   if (run.end <= run.first) return;
@@ -131,7 +146,7 @@ std::pair<StepPlan, LaunchedStep> StepBuilder::Build() && {
     plan.copies.push_back({copy.group, copy.source.block(), copy.destination.block()});
   }
   std::ranges::stable_partition(step_.runs, [](const Run& run) { return !run.is_prompt(); });
-  for (const Run& run : step_.runs) {
+  for (Run& run : step_.runs) {
     AppendRows(run, plan);
     AppendScores(run, plan);
     if (!run.drawers.empty()) AppendDraws(run, plan);

@@ -21,6 +21,7 @@ struct LaunchedStep {
     int end_scored = 0;
     // If the run reaches the last known token: the sequences that draw from its last row.
     std::vector<SequencePtr> drawers;
+    int32_t mask = -1;  // The one that they draw under, if any.
 
     bool is_prompt() const { return first < sequence->job->prompt_length(); }
   };

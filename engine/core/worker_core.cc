@@ -104,6 +104,7 @@ void WorkerCore::Tick(Instant now) {
 
 bool WorkerCore::Forward(Scheduler::News news, Instant now) {
   std::ranges::move(news.outputs, std::back_inserter(effects_.outputs));
+  std::ranges::move(news.grammar_orders, std::back_inserter(effects_.grammar_orders));
   for (PrefillProgress& progress : news.prefill_progress) sender_.OnProgress(std::move(progress));
   for (RemotePrompt& prompt : news.remote_prompts) receiver_.Start(std::move(prompt), now);
   for (const HandoffId id : news.abandoned_handoffs) receiver_.Abandon(id);

@@ -30,6 +30,9 @@ class WorkerCore {
   void Submit(RequestId id, Request request, std::optional<PeerId> prefill_peer, Instant now);
   void Cancel(RequestId id) { scheduler_.Cancel(id); }
   void CancelChoice(RequestId id, int choice) { scheduler_.CancelChoice(id, choice); }
+  void OnGrammar(RequestId id, absl::StatusOr<TokenFilterFactory> new_filter) {
+    scheduler_.OnGrammar(id, std::move(new_filter));
+  }
   void AddPeer(PeerId peer);
   void RemovePeer(PeerId peer);
   void Deliver(PeerId peer, HandoffMessage message, Instant now);

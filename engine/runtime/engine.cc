@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <iterator>
 #include <mutex>
 #include <stop_token>
 #include <thread>
@@ -11,7 +12,9 @@
 
 #include "absl/functional/any_invocable.h"
 #include "base/status.h"
+#include "engine/core/mask_writer.h"
 #include "engine/core/worker_core.h"
+#include "engine/grammar/grammar_service.h"
 #include "engine/runtime/device_thread.h"
 #include "engine/runtime/loaded_model.h"
 #include "kv_transfer/ranges.h"
@@ -73,7 +76,13 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
         loaded_(std::move(loaded)),
         info_(InfoOf(options, loaded_)),
         core_(loaded_.pool.layout, CoreOptions(options, loaded_)),
-        stats_(core_.Stats()) {
+        masks_(loaded_.vocab_size),
+        stats_(core_.Stats()),
+        grammars_(
+            loaded_.folder, loaded_.vocab_size,
+            [this](RequestId id, absl::StatusOr<TokenFilterFactory> made) {
+              Post([this, id, made = std::move(made)]() mutable { core_.OnGrammar(id, std::move(made)); });
+            }) {
     if (loaded_.host_tokens > 0) copier_ = std::make_unique<DeviceThread>();
   }
 
@@ -149,9 +158,20 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   }
 
   // On the waiter's thread.
+  bool SupplyMasks(std::span<MaskOrder> orders) {
+    const absl::Status status = loaded_.backend->SupplyMasks(masks_.Write(orders));
+    Post([this, status] {
+      failure_.Update(status);
+      owes_masks_ = false;
+    });
+    return status.ok();
+  }
+
+  // Likewise.
   bool AwaitStep() {
     absl::StatusOr<StepResult> result = loaded_.backend->Wait();
     const bool ok = result.ok();
+    if (ok) masks_.Complete(*result);
     Post([this, result = std::move(result)]() mutable {
       failure_.Update(result.status());
       if (result.ok()) core_.OnStepDone(*std::move(result));
@@ -197,6 +217,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     }
     for (auto& [peer, pull, ranges] : effects.pulls) transport_->Pull(peer, pull, std::move(ranges));
     for (auto& [peer, pull, ranges] : effects.serves) transport_->Serve(peer, pull, std::move(ranges));
+    for (GrammarOrder& order : effects.grammar_orders) grammars_.Order(std::move(order));
     PublishStats();
     for (const HandoffRecord& record : effects.records) listener_.OnHandoffRecord(record);
     for (auto& [peer, message] : effects.messages) listener_.OnHandoffMessage(peer, std::move(message));
@@ -208,8 +229,18 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     if (!effects.outputs.empty()) listener_.OnOutputs(std::move(effects.outputs));
     // Last, since launching a prompt takes a while, and the device is usually still busy with the step
     // before.
-    for (StepPlan& step : effects.steps) {
-      ABSL_RETURN_IF_ERROR(loaded_.backend->Launch(std::move(step)));
+    std::ranges::move(effects.steps, std::back_inserter(unlaunched_));
+    return LaunchSteps();
+  }
+
+  // A step reads the tokens of the one before, so it is not launched until that one's sampling has been.
+  absl::Status LaunchSteps() {
+    for (; !unlaunched_.empty() && !owes_masks_; unlaunched_.pop_front()) {
+      std::vector<MaskOrder> orders = std::move(unlaunched_.front().masks);
+      ABSL_RETURN_IF_ERROR(loaded_.backend->Launch(std::move(unlaunched_.front())));
+      owes_masks_ = !orders.empty();
+      if (owes_masks_)
+        waiter_.Post([this, orders = std::move(orders)]() mutable { return SupplyMasks(orders); });
       waiter_.Post([this] { return AwaitStep(); });
     }
     return absl::OkStatus();
@@ -224,8 +255,14 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   Engine::Listener& listener_;
   LoadedModel loaded_;
   EngineInfo info_;
-  WorkerCore core_;       // The engine's thread only.
-  absl::Status failure_;  // Likewise.
+
+  // The engine's thread only.
+  WorkerCore core_;
+  absl::Status failure_;
+  std::deque<StepPlan> unlaunched_;
+  bool owes_masks_ = false;
+
+  MaskWriter masks_;  // The waiter's thread only.
 
   mutable std::mutex mutex_;  // Guards the next two.
   std::vector<Event> mailbox_;
@@ -233,6 +270,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   std::condition_variable_any wake_;
 
   // These run threads. They are declared last, so that they stop first.
+  GrammarService grammars_;
   DeviceThread waiter_;
   std::unique_ptr<DeviceThread> copier_;  // Null without a host tier.
   std::unique_ptr<Transport> transport_;

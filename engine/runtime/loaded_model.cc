@@ -114,9 +114,8 @@ absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options) {
   LoadedModel loaded;
   ABSL_ASSIGN_OR_RETURN(loaded.device, ResolveDevice(options.device));
   ABSL_RETURN_IF_ERROR(CheckTransport(options.kv_transport, loaded.device.is_gpu));
-  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                        FetchModel(options.model, options.revision, ModelFiles::kMetadata));
-  ABSL_ASSIGN_OR_RETURN(ModelConfig config, LoadModelConfig(folder));
+  ABSL_ASSIGN_OR_RETURN(loaded.folder, FetchModel(options.model, options.revision, ModelFiles::kMetadata));
+  ABSL_ASSIGN_OR_RETURN(ModelConfig config, LoadModelConfig(loaded.folder));
   config.quantization.at_load = options.fp8_weights;
   ABSL_ASSIGN_OR_RETURN(loaded.limits, LimitsFor(options, config, loaded.device));
   loaded.vocab_size = config.vocab_size;

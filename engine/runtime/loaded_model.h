@@ -1,6 +1,7 @@
 // A worker's start-up: from a model's name to a back end that is ready for steps.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -15,6 +16,7 @@
 namespace baton {
 
 struct LoadedModel {
+  std::filesystem::path folder;
   Device device;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;

@@ -17,9 +17,9 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> pr
   StripStart(TakeWholeCharacters());
 }
 
-std::string Detokenizer::Push(TokenId id) {
+std::string Detokenizer::Push(TokenId id, bool even_if_special) {
   const TokenTexts::Entry* entry = texts_->Find(id);
-  if (entry == nullptr || (entry->special && skip_special_tokens_)) return "";
+  if (entry == nullptr || (entry->special && skip_special_tokens_ && !even_if_special)) return "";
   const std::string& bytes = std::exchange(at_first_token_, false) ? entry->bytes_if_first : entry->bytes;
 
   if (texts_->has_byte_fallback() && !entry->is_fallback_byte) return StripStart(TakeByteRun() + bytes);

@@ -20,7 +20,7 @@ class Detokenizer {
 
   // The text that `id` settles. It is empty while a character is unfinished, and during a run of fallback
   // bytes such as <0x0A>, whose text comes with the next other token.
-  std::string Push(TokenId id);
+  std::string Push(TokenId id, bool even_if_special = false);
 
   // Ends the stream and returns what was held back, with U+FFFD for an unfinished character.
   std::string Flush();

@@ -2,4 +2,6 @@ baton_library(baton_kernels_cpu PRIVATE baton_kernels hwy::hwy)
 if(BATON_SANITIZE)
   # Unless the vector operations are inlined, a real model is too slow to test.
   target_compile_options(baton_kernels_cpu PRIVATE -O2)
+  # The precompiled header was made at another level.
+  set_source_files_properties(kernels.cc sampler.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()

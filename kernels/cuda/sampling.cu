@@ -52,6 +52,20 @@ __device__ void EditSlice(const DrawParams& params, const SampleSpec& sample, in
   if (!__syncthreads_or(counted) && threadIdx.x == 0) apply({.token = uncounted});
 }
 
+// The whole block calls this. One warp fetches the slice's words, in a single read.
+__device__ void MaskSlice(const DrawParams& params, int mask, int first_token, int size, float* slice) {
+  constexpr int kWordBits = 32;
+  __shared__ uint32_t words[kSliceTokens / kWordBits];
+  const uint32_t* source =
+      params.masks + int64_t{mask} * BlocksFor(params.logits.vocab_size, kWordBits) + first_token / kWordBits;
+  const int thread = threadIdx.x;
+  if (thread < BlocksFor(size, kWordBits)) words[thread] = source[thread];
+  __syncthreads();
+  for (int i = thread; i < size; i += kSliceThreads) {
+    if ((words[i / kWordBits] >> (i % kWordBits) & 1) == 0) slice[i] = -INFINITY;
+  }
+}
+
 __global__ void __launch_bounds__(kSliceThreads) SearchSlices(DrawParams params) {
   __shared__ float slice[kSliceTokens];
   LetNextKernelStart();
@@ -67,6 +81,8 @@ __global__ void __launch_bounds__(kSliceThreads) SearchSlices(DrawParams params)
   __syncthreads();
   EditSlice(params, sample, first_token, size, slice);
   __syncthreads();
+  // A thread masks the very logits that it reads below, so no barrier follows.
+  if (sample.mask >= 0) MaskSlice(params, sample.mask, first_token, size, slice);
 
   float* scaled_out = params.scaled + int64_t{blockIdx.x} * logits.stride + first_token;
   SliceBest best;

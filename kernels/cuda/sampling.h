@@ -35,6 +35,7 @@ struct SampleSpec {
   // If not negative, the previous launch's sample whose token counts as generated once more than the edits
   // say.
   int32_t uncounted_sample = -1;
+  int32_t mask = -1;  // If not negative, only the tokens whose bits that mask has set are drawn.
 };
 
 struct Logits {
@@ -61,6 +62,8 @@ struct DrawParams {
   const SampleSpec* samples = nullptr;
   int num_samples = 0;
   const TokenEdit* edits = nullptr;
+  // [mask][vocab_size / 32, rounded up]. Each word is read once, so they may be in pinned host memory.
+  const uint32_t* masks = nullptr;
 
   float* scaled = nullptr;      // Workspace, [sample][logits.stride].
   SliceBest* slices = nullptr;  // Workspace, [sample][CountSlices].

@@ -1,4 +1,4 @@
-// What the benchmarks write: their progress and their files.
+// What the benchmarks and batches write: their progress and their files.
 #pragma once
 
 #include <filesystem>
@@ -19,6 +19,7 @@ class StatusLine {
 
   void Show(std::string_view text);
   void Erase();
+  bool enabled() const { return enabled_; }
 
  private:
   const bool enabled_;

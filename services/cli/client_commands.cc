@@ -18,39 +18,19 @@
 #include "base/numbers.h"
 #include "base/status.h"
 #include "services/cli/commands.h"
+#include "services/cli/endpoint_flags.h"
 #include "services/cli/router_api.h"
 #include "services/cli/terminal.h"
 #include "services/common/flags.h"
-#include "services/common/router_flags.h"
-#include "services/common/tls_flags.h"
 
 namespace baton::cli {
 namespace {
 
-// Also takes what OpenAI's clients call the base URL, and a bare host and port. Empty if there is no host.
-std::string NormaliseUrl(std::string_view url) {
-  url = absl::StripAsciiWhitespace(url);
-  while (url.ends_with('/') && !url.ends_with("://")) url.remove_suffix(1);
-  if (url.empty() || url.ends_with("://")) return "";
-  absl::ConsumeSuffix(&url, "/v1");
-  return absl::StrCat(absl::StrContains(url, "://") ? "" : "http://", url);
-}
-
 // Adds the flags that name a router to `flags`, and parses them all.
 absl::StatusOr<Endpoint> ParseWithEndpoint(FlagSet& flags, int argc, const char* const* argv) {
-  RouterOptions router;
-  std::string url = absl::StrCat("http://", router.host, ":", router.port);
-  flags.Add("--url", &url, "The router's HTTP address").Check([](std::string_view text) {
-    if (!NormaliseUrl(text).empty()) return absl::OkStatus();
-    return InvalidArgument("must be a router's HTTP address, such as http://127.0.0.1:8000");
-  });
-  flags.Add("--api-key", &router.api_key, "The router's key; or set BATON_API_KEY");
-  TlsFiles tls;
-  AddCallerTlsFlags(flags, tls);
+  EndpointFlags endpoint(flags);
   flags.ParseOrExit(argc, argv);
-  url = NormaliseUrl(url);
-  ABSL_RETURN_IF_ERROR(CheckCallerTls(tls, url));
-  return Endpoint{.url = url, .api_key = ResolveApiKey(router), .tls = tls};
+  return endpoint.Read();
 }
 
 // The next line that is not blank, or nothing at the end of the input.

@@ -13,6 +13,9 @@ absl::Status Demo(int argc, const char* const* argv);
 absl::Status Chat(int argc, const char* const* argv);
 absl::Status ShowStatus(int argc, const char* const* argv);
 
+// Does either.
+absl::Status Batch(int argc, const char* const* argv);
+
 // Has commands of its own.
 absl::Status Bench(int argc, const char* const* argv);
 // `baton bench plan` and `baton bench serve`.

@@ -15,6 +15,7 @@ constexpr std::array kCommands = {
     Command{"demo", "Start a small cluster, stream one answer and show which worker did what", Demo},
     Command{"chat", "Chat with a running cluster", Chat},
     Command{"status", "List a running cluster's workers, their load and their KV paths", ShowStatus},
+    Command{"batch", "Run a file of requests in OpenAI's batch format", Batch},
     Command{"bench", "Run a benchmark", Bench},
 };
 

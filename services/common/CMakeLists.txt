@@ -1,6 +1,6 @@
 baton_library(baton_service_common RPC
   PUBLIC baton_engine_api baton_proto prometheus-cpp::core
-  PRIVATE gRPC::grpc++_reflection CLI11::CLI11 OpenSSL::SSL
+  PRIVATE baton_parsers gRPC::grpc++_reflection CLI11::CLI11 OpenSSL::SSL
           absl::log_globals absl::log_initialize absl::log_sink_registry)
 
 set_source_files_properties(process.cc PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")

@@ -105,6 +105,11 @@ Flag& Flag::Required() {
   return *this;
 }
 
+Flag& Flag::Short(std::string name) {
+  short_name_ = std::move(name);
+  return *this;
+}
+
 Flag& Flag::Range(double min, double max) {
   return Check([min, max](std::string_view text) {
     const std::optional<double> value = ParseNumber(text);
@@ -190,7 +195,7 @@ class FlagParser {
   // Of flags that share a name, the first gives the help and the kind.
   const Flag* Find(std::string_view name) const {
     for (const auto& flag : flags_) {
-      if (flag->name_ == name) return flag.get();
+      if (flag->name_ == name || (!name.empty() && flag->short_name_ == name)) return flag.get();
     }
     return nullptr;
   }
@@ -205,7 +210,8 @@ class FlagParser {
     if (!flag.allowed_.empty()) absl::StrAppend(&help, ": ", absl::StrJoin(flag.allowed_, ", "));
     if (flag.required_) help += " (required)";
     if (!flag.required_ && !initial.empty()) absl::StrAppend(&help, " (default ", initial, ")");
-    CLI::Option* option = app_.add_option(flag.name_)->description(help);
+    const std::string names = flag.short_name_.empty() ? flag.name_ : flag.short_name_ + "," + flag.name_;
+    CLI::Option* option = app_.add_option(names)->description(help);
     if (IsPositional(flag.name_)) {
       return Holds<List>(flag.target_) ? option->take_all()->allow_extra_args() : option;
     }
@@ -228,7 +234,7 @@ class FlagParser {
       const bool has_value = equals != std::string::npos;
       std::string name = argument.substr(0, equals);
       std::ranges::replace(name, '_', '-');
-      const Flag* flag = name.starts_with("--") ? Find(name) : nullptr;
+      const Flag* flag = name.starts_with('-') ? Find(name) : nullptr;
       const Flag* negated = name.starts_with("--no-") && !has_value ? Find("--" + name.substr(5)) : nullptr;
 
       if (flag == nullptr) {

@@ -31,6 +31,8 @@ using FlagTarget =
 class Flag {
  public:
   Flag& Required();
+  // Another name, such as "-i".
+  Flag& Short(std::string name);
   // Inclusive.
   Flag& Range(double min, double max);
   Flag& AtLeast(double min);
@@ -47,6 +49,7 @@ class Flag {
   absl::Status Set(const std::string& text);
 
   std::string name_;
+  std::string short_name_;
   std::string help_;
   std::string section_;
   std::optional<FlagTarget> target_;  // Unset for a refused flag, whose help is the reason.

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "engine/text/parsers/formats.h"
 #include "services/common/log_flags.h"
 #include "services/common/tls_flags.h"
 
@@ -31,9 +32,16 @@ void AddModelFlags(FlagSet& flags, RouterOptions& options) {
   flags.Add("--served-model-name", &options.served_model_names,
             "The names that clients use instead of --model; replies carry the first");
   flags.Add("--chat-template", &options.chat_template, "A Jinja file, or its text, instead of the model's");
-  flags.Refuse("--enable-auto-tool-choice", "tool calling is not supported yet");
-  flags.Refuse("--tool-call-parser", "tool calling is not supported yet");
-  flags.Refuse("--reasoning-parser", "reasoning parsers are not supported yet");
+  flags
+      .Add("--tool-call-parser", &options.tool_call_parser,
+           "How the model writes tool calls (default: from its chat template)")
+      .Check([](std::string_view name) { return ToolFormatNamed(name).status(); });
+  flags
+      .Add("--reasoning-parser", &options.reasoning_parser,
+           "How the model marks its reasoning (default: from its chat template)")
+      .Check([](std::string_view name) { return ReasoningFormatNamed(name).status(); });
+  flags.Add("--enable-auto-tool-choice", &options.enable_auto_tool_choice,
+            "Tool calls are read in the model's own format");
 }
 
 void AddServingFlags(FlagSet& flags, RouterOptions& options) {

@@ -16,6 +16,9 @@ struct RouterOptions {
   std::string revision = "main";
   std::vector<std::string> served_model_names;  // Empty: `model`.
   std::optional<std::string> chat_template;
+  std::optional<std::string> tool_call_parser;
+  std::optional<std::string> reasoning_parser;
+  bool enable_auto_tool_choice = true;
 
   std::string host = "127.0.0.1";
   int port = 8000;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -67,6 +69,28 @@ SamplingParams ReadSampling(const wire::SamplingParams& message) {
   if (message.has_logprobs()) params.logprobs = message.logprobs();
   if (message.has_prompt_logprobs()) params.prompt_logprobs = message.prompt_logprobs();
   return params;
+}
+
+static_assert(static_cast<int>(Constraint::Kind::kLark) == wire::Constraint::KIND_LARK);
+
+void WriteConstraint(const Constraint& constraint, wire::Constraint& message) {
+  message.set_kind(static_cast<wire::Constraint::Kind>(constraint.kind));
+  message.set_text(constraint.text);
+  message.mutable_reasoning_open()->Assign(constraint.reasoning_open.begin(),
+                                           constraint.reasoning_open.end());
+  if (constraint.reasoning_close) message.set_reasoning_close(*constraint.reasoning_close);
+  message.mutable_answer_header()->Assign(constraint.answer_header.begin(), constraint.answer_header.end());
+}
+
+// A kind that this version does not know is refused when it is compiled.
+std::shared_ptr<const Constraint> ReadConstraint(const wire::Constraint& message) {
+  return std::make_shared<Constraint>(
+      Constraint{.kind = static_cast<Constraint::Kind>(message.kind()),
+                 .text = message.text(),
+                 .reasoning_open = {message.reasoning_open().begin(), message.reasoning_open().end()},
+                 .reasoning_close =
+                     message.has_reasoning_close() ? std::optional(message.reasoning_close()) : std::nullopt,
+                 .answer_header = {message.answer_header().begin(), message.answer_header().end()}});
 }
 
 void WriteChoice(const Choice& choice, wire::Choice& message) {
@@ -211,6 +235,7 @@ wire::Request ToWire(const Request& request) {
   WriteAll(request.choices, *message.mutable_choices(), WriteChoice);
   message.set_priority(request.priority);
   message.set_cache_salt(request.cache_salt);
+  if (request.constraint != nullptr) WriteConstraint(*request.constraint, *message.mutable_constraint());
   return message;
 }
 
@@ -219,7 +244,8 @@ Request FromWire(const wire::Request& message) {
           .sampling = ReadSampling(message.sampling()),
           .choices = ReadAll(message.choices(), ReadChoice),
           .priority = message.priority(),
-          .cache_salt = message.cache_salt()};
+          .cache_salt = message.cache_salt(),
+          .constraint = message.has_constraint() ? ReadConstraint(message.constraint()) : nullptr};
 }
 
 wire::RequestOutput ToWire(const RequestOutput& output) {

@@ -13,13 +13,12 @@
 #include "base/status.h"
 #include "services/common/metrics.h"
 #include "services/common/process.h"
+#include "services/router/openai/requests.h"
 #include "services/router/status_page.h"
 
 namespace baton::router {
 namespace {
 
-constexpr std::string_view kCompletionsPath = "/v1/completions";
-constexpr std::string_view kChatPath = "/v1/chat/completions";
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
 enum class Access : uint8_t {
@@ -48,9 +47,13 @@ struct HttpApi::Endpoint {
 };
 
 const HttpApi::Endpoint* HttpApi::FindEndpoint(std::string_view path) {
+  using enum Dialect;
   static constexpr auto kEndpoints = std::to_array<Endpoint>({
-      {"POST", kCompletionsPath, Access::kOwnCheck, &HttpApi::OnCompletions},
-      {"POST", kChatPath, Access::kOwnCheck, &HttpApi::OnChat},
+      {"POST", PathOf(kCompletions), Access::kOwnCheck, &HttpApi::OnGenerate<kCompletions>},
+      {"POST", PathOf(kChat), Access::kOwnCheck, &HttpApi::OnGenerate<kChat>},
+      {"POST", PathOf(kResponses), Access::kOwnCheck, &HttpApi::OnGenerate<kResponses>},
+      {"POST", PathOf(kMessages), Access::kOwnCheck, &HttpApi::OnGenerate<kMessages>},
+      {"POST", "/v1/messages/count_tokens", Access::kKey, &HttpApi::OnCountTokens},
       {"POST", "/tokenize", Access::kKey, &HttpApi::OnTokenize},
       {"POST", "/detokenize", Access::kKey, &HttpApi::OnDetokenize},
       {"GET", "/v1/models", Access::kKey, &HttpApi::OnModels},
@@ -87,30 +90,27 @@ void HttpApi::Handle(HttpRequest request, std::shared_ptr<HttpResponder> respond
                                                           "; try /v1/chat/completions or /v1/completions")));
   }
   if (request.method != endpoint->method) {
-    HttpResponse response = ErrorResponse(
-        405, absl::StrCat(endpoint->path, " takes ", endpoint->method, ", not ", request.method));
+    HttpResponse response =
+        ErrorResponse(request.path, 405,
+                      absl::StrCat(endpoint->path, " takes ", endpoint->method, ", not ", request.method));
     response.headers.emplace_back("Allow", endpoint->method);
     return exchange.Reply(std::move(response));
   }
   if (endpoint->access == Access::kKey) {
-    const absl::Status status = generator_.Authorize(request.Header("Authorization"));
+    const absl::Status status = Authorize(request);
     if (!status.ok()) return exchange.Fail(status);
   }
   (this->*endpoint->handle)(request, exchange);
 }
 
 HttpResponse HttpApi::FormatError(int status, std::string_view message) const {
-  HttpResponse response = ErrorResponse(status, message);
+  HttpResponse response = ErrorResponse(/*path=*/"", status, message);
   for (auto& header : cors_.Headers(/*origin=*/std::nullopt)) response.headers.push_back(std::move(header));
   return response;
 }
 
-void HttpApi::OnCompletions(HttpRequest& request, const HttpExchange& exchange) {
-  Generate(Route::kCompletions, request, exchange);
-}
-
-void HttpApi::OnChat(HttpRequest& request, const HttpExchange& exchange) {
-  Generate(Route::kChat, request, exchange);
+void HttpApi::OnCountTokens(HttpRequest& request, const HttpExchange& exchange) {
+  Offload(&HttpApi::CountTokens, std::move(request.body), exchange);
 }
 
 void HttpApi::OnTokenize(HttpRequest& request, const HttpExchange& exchange) {
@@ -175,29 +175,35 @@ void HttpApi::OnLive(HttpRequest& /*request*/, const HttpExchange& exchange) {
   ReplyToProbe(models_.Liveness(), exchange);
 }
 
-void HttpApi::Generate(Route route, HttpRequest& request, const HttpExchange& exchange) {
-  const RequestRecord record =
-      generator_.Open(exchange.request_id(), route == Route::kChat ? kChatPath : kCompletionsPath,
-                      request.Header("traceparent"), request.Header("tracestate"));
+// Anthropic's clients send the key in a header of their own.
+absl::Status HttpApi::Authorize(const HttpRequest& request) const {
   absl::Status status = generator_.Authorize(request.Header("Authorization"));
+  const std::optional<std::string_view> key = request.Header("X-Api-Key");
+  return status.ok() || !key ? status : generator_.Authorize(absl::StrCat("Bearer ", *key));
+}
+
+void HttpApi::Generate(Dialect dialect, HttpRequest& request, const HttpExchange& exchange) {
+  const RequestRecord record = generator_.Open(exchange.request_id(), PathOf(dialect),
+                                               request.Header("traceparent"), request.Header("tracestate"));
+  absl::Status status = Authorize(request);
   if (status.ok()) {
     status = generator_.Offload(
-        [this, route, body = std::move(request.body), exchange, record = record]() mutable {
-          const absl::Status started = StartGeneration(route, body, exchange, record);
+        [this, dialect, body = std::move(request.body), exchange, record = record]() mutable {
+          const absl::Status started = StartGeneration(dialect, body, exchange, record);
           if (!started.ok()) RefuseGeneration(std::move(record), started, exchange);
         });
   }
   if (!status.ok()) RefuseGeneration(record, status, exchange);
 }
 
-absl::Status HttpApi::StartGeneration(Route route, std::string_view body, const HttpExchange& exchange,
+absl::Status HttpApi::StartGeneration(Dialect dialect, std::string_view body, const HttpExchange& exchange,
                                       RequestRecord& record) {
-  ABSL_ASSIGN_OR_RETURN(const OpenAiRequest request, ParseOpenAiRequest(route, body));
+  ABSL_ASSIGN_OR_RETURN(const HttpCall call, ParseCall(dialect, body));
   const auto make_sink = [&](const ServedModel& model) {
-    return NewHttpSink(exchange, request.format, model, generator_);
+    return NewHttpSink(exchange, call, model, generator_);
   };
   ABSL_ASSIGN_OR_RETURN(const GenerationHandle generation,
-                        generator_.Start(request.generation, record, make_sink));
+                        generator_.Start(call.generation, record, make_sink));
   exchange.responder().OnDisconnect([generation] { generation.Cancel(); });
   return absl::OkStatus();
 }
@@ -215,6 +221,16 @@ void HttpApi::Offload(TextRoute route, std::string body, const HttpExchange& exc
     exchange.Reply(JsonResponse(*std::move(reply)));
   });
   if (!queued.ok()) exchange.Fail(queued);
+}
+
+absl::StatusOr<std::string> HttpApi::CountTokens(std::string_view body) const {
+  ABSL_ASSIGN_OR_RETURN(const HttpCall call, ParseCall(Dialect::kMessages, body));
+  ABSL_ASSIGN_OR_RETURN(const HostedModel* hosted, models_.Find(call.generation.model));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<TokenId> tokens,
+                        hosted->model.Encode(call.generation.prompts.front(), std::nullopt, std::nullopt));
+  std::string reply;
+  JsonWriter(reply).BeginObject().Key("input_tokens").Int(std::ssize(tokens)).EndObject();
+  return reply;
 }
 
 absl::StatusOr<std::string> HttpApi::Tokenize(std::string_view body) const {

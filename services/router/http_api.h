@@ -10,11 +10,11 @@
 #include "absl/status/statusor.h"
 #include "services/common/http_server.h"
 #include "services/router/cors.h"
+#include "services/router/dialects/dialects.h"
 #include "services/router/generator.h"
 #include "services/router/http_exchange.h"
 #include "services/router/model_catalog.h"
 #include "services/router/openai/json_writer.h"
-#include "services/router/openai/requests.h"
 
 namespace baton::router {
 
@@ -34,8 +34,11 @@ class HttpApi {
 
   static const Endpoint* FindEndpoint(std::string_view path);
 
-  void OnCompletions(HttpRequest& request, const HttpExchange& exchange);
-  void OnChat(HttpRequest& request, const HttpExchange& exchange);
+  template <Dialect kDialect>
+  void OnGenerate(HttpRequest& request, const HttpExchange& exchange) {
+    Generate(kDialect, request, exchange);
+  }
+  void OnCountTokens(HttpRequest& request, const HttpExchange& exchange);
   void OnTokenize(HttpRequest& request, const HttpExchange& exchange);
   void OnDetokenize(HttpRequest& request, const HttpExchange& exchange);
   void OnModels(HttpRequest& request, const HttpExchange& exchange);
@@ -46,11 +49,13 @@ class HttpApi {
   void OnHealth(HttpRequest& request, const HttpExchange& exchange);
   void OnLive(HttpRequest& request, const HttpExchange& exchange);
 
-  void Generate(Route route, HttpRequest& request, const HttpExchange& exchange);
-  absl::Status StartGeneration(Route route, std::string_view body, const HttpExchange& exchange,
+  absl::Status Authorize(const HttpRequest& request) const;
+  void Generate(Dialect dialect, HttpRequest& request, const HttpExchange& exchange);
+  absl::Status StartGeneration(Dialect dialect, std::string_view body, const HttpExchange& exchange,
                                RequestRecord& record);
   void RefuseGeneration(RequestRecord record, const absl::Status& error, const HttpExchange& exchange);
   void Offload(TextRoute route, std::string body, const HttpExchange& exchange);
+  absl::StatusOr<std::string> CountTokens(std::string_view body) const;
   absl::StatusOr<std::string> Tokenize(std::string_view body) const;
   absl::StatusOr<std::string> Detokenize(std::string_view body) const;
   void WriteModel(std::string_view name, const HostedModel& hosted, JsonWriter& json) const;

@@ -7,15 +7,15 @@
 
 #include "absl/status/status.h"
 #include "services/common/http_server.h"
+#include "services/router/dialects/dialects.h"
 #include "services/router/generation/sink.h"
 #include "services/router/generator.h"
-#include "services/router/openai/requests.h"
 
 namespace baton::router {
 
 HttpResponse JsonResponse(std::string body);
-// OpenAI's error object, with the headers that go with the status.
-HttpResponse ErrorResponse(int status, std::string_view message);
+// The error object of the route at `path`, with the headers that go with the status.
+HttpResponse ErrorResponse(std::string_view path, int status, std::string_view message);
 
 // Marks whatever it sends with the request's id and with `headers`. Copies refer to the same request.
 class HttpExchange {
@@ -32,13 +32,14 @@ class HttpExchange {
  private:
   HttpResponse Mark(HttpResponse response) const;
 
+  std::string path_;
   std::string request_id_;
   HttpHeaders headers_;
   std::shared_ptr<HttpResponder> responder_;
 };
 
-// Answers with a stream of events or with one object, as `format` says.
-std::shared_ptr<GenerationSink> NewHttpSink(HttpExchange exchange, const ReplyFormat& format,
+// Answers with a stream of events or with one object, as `call` says.
+std::shared_ptr<GenerationSink> NewHttpSink(HttpExchange exchange, const HttpCall& call,
                                             const ServedModel& model, Generator& generator);
 
 }  // namespace baton::router

@@ -65,6 +65,20 @@ void WarnOfMissingParts(const ServedModel& model) {
   }
 }
 
+absl::Status ChooseParsers(const RouterOptions& options, ServedModel& model) {
+  OutputFormat& format = model.output_format;
+  if (options.tool_call_parser) {
+    ABSL_ASSIGN_OR_RETURN(format.tools, ToolFormatNamed(*options.tool_call_parser));
+  }
+  if (options.reasoning_parser) {
+    ABSL_ASSIGN_OR_RETURN(format.reasoning, ReasoningFormatNamed(*options.reasoning_parser));
+  }
+  if (!options.enable_auto_tool_choice) format.tools = ToolFormat::kNone;
+  LOG_IF(INFO, format != OutputFormat()) << model.root << " has --tool-call-parser " << Name(format.tools)
+                                         << " and --reasoning-parser " << Name(format.reasoning);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<LoadedModel> LoadModel(const ModelSpec& spec, const RouterOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
                         FetchModel(spec.source, spec.revision, ModelFiles::kMetadata));
@@ -78,6 +92,7 @@ absl::StatusOr<LoadedModel> LoadModel(const ModelSpec& spec, const RouterOptions
   ABSL_ASSIGN_OR_RETURN(loaded.served,
                         ServedModel::Load(folder, spec.source, spec.names, spec.chat_template));
   WarnOfMissingParts(loaded.served);
+  ABSL_RETURN_IF_ERROR(ChooseParsers(options, loaded.served));
   return loaded;
 }
 

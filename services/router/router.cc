@@ -58,7 +58,8 @@ class RouterImpl final : public Router {
         generator_(*models_, reporter_, ResolveApiKeys(options),
                    std::max(options.max_queued_requests, kMinTokenizerBacklog)),
         http_api_(generator_, *models_, std::move(cors), *registry_),
-        grpc_api_(GrpcApi::Create(generator_)) {
+        inference_api_(NewInferenceApi(generator_)),
+        vllm_api_(NewVllmApi(generator_, *models_)) {
     AddBuildInfo(*registry_);
   }
 
@@ -79,14 +80,15 @@ class RouterImpl final : public Router {
                                                            .max_body_bytes = kMaxRequestBytes,
                                                            .format_error = format_error},
                                                           std::bind_front(&HttpApi::Handle, &http_api_)));
-    ABSL_ASSIGN_OR_RETURN(grpc_server_, GrpcServer::Start({.host = options_.host,
-                                                           .port = options_.grpc_port,
-                                                           .port_flag = "--grpc-port",
-                                                           .tls = options_.client_tls,
-                                                           .max_connection_age = MaxConnectionAge(options_),
-                                                           .max_receive_bytes = kMaxRequestBytes,
-                                                           .health_names = {kInferenceServiceName}},
-                                                          {grpc_api_->service()}));
+    ABSL_ASSIGN_OR_RETURN(grpc_server_,
+                          GrpcServer::Start({.host = options_.host,
+                                             .port = options_.grpc_port,
+                                             .port_flag = "--grpc-port",
+                                             .tls = options_.client_tls,
+                                             .max_connection_age = MaxConnectionAge(options_),
+                                             .max_receive_bytes = kMaxRequestBytes,
+                                             .health_names = {kInferenceServiceName, kVllmServiceName}},
+                                            {inference_api_->service(), vllm_api_->service()}));
     health_updater_ = Repeat(kHealthInterval, [this] { grpc_server_->SetServing(generator_.Health().ok()); });
     return absl::OkStatus();
   }
@@ -104,7 +106,7 @@ class RouterImpl final : public Router {
     generator_.FinishDrain(deadline);
     http_server_->Stop(std::max(deadline - MonotonicNow(), kMinFlushTime));
     // The server's own grace would also wait for health watches, which never end.
-    WaitUntil([this] { return grpc_api_->open_calls() == 0; }, deadline);
+    WaitUntil([this] { return inference_api_->open_calls() + vllm_api_->open_calls() == 0; }, deadline);
     grpc_server_->Stop(kMinFlushTime);
     reporter_.Flush(std::clamp(deadline - MonotonicNow(), kMinFlushTime, kMaxSpanFlushTime));
   }
@@ -116,7 +118,8 @@ class RouterImpl final : public Router {
   RequestReporter reporter_;
   Generator generator_;
   HttpApi http_api_;
-  std::unique_ptr<GrpcApi> grpc_api_;
+  std::unique_ptr<GrpcApi> inference_api_;
+  std::unique_ptr<GrpcApi> vllm_api_;
   std::unique_ptr<HttpServer> http_server_;
   std::unique_ptr<GrpcServer> grpc_server_;
   std::jthread health_updater_;

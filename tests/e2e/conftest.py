@@ -9,6 +9,8 @@ import pytest
 pytest.register_assert_rewrite("tests.e2e.traffic")
 
 from tests.e2e.cluster import Cluster  # noqa: E402
+from tests.e2e.scripted_model import write_scripted_model  # noqa: E402
+from tests.e2e.stubs import generate_client  # noqa: E402
 from tests.e2e.traffic import TINY_CONFIG, TINY_FLAGS  # noqa: E402
 
 
@@ -42,6 +44,27 @@ def cluster(start_cluster):
     """The default model on one prefill and one decode worker, with every prompt sent away."""
     with start_cluster() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def scripted_model(tmp_path_factory):
+    return write_scripted_model(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session", params=["split", "unsplit"])
+def scripted(request, start_cluster, scripted_model):
+    """The scripted model, under the name "scripted" and the key "secret"."""
+    router = ["--served-model-name=scripted", "--api-key=secret"]
+    prefill = [[]] if request.param == "split" else []
+    with start_cluster(scripted_model, prefill=prefill, workers=["--threads=1"], router=router) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def pb(tmp_path_factory):
+    """The messages of baton.v1.Inference, with its stub as `Stub`."""
+    include = Path(__file__).resolve().parents[2] / "proto"
+    return generate_client(include, ["baton/v1/inference.proto"], "Inference", tmp_path_factory.mktemp("stubs"))
 
 
 @pytest.fixture(scope="module", params=["cpu", "cuda"])

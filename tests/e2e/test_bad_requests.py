@@ -63,7 +63,7 @@ def test_malformed_json(http, route, body, cause):
         ({"min_tokens": 2}, "min_tokens is 2"),
         ({"max_tokens": "ten"}, "max_tokens is a string"),
         ({"suffix": "!"}, "suffix"),
-        ({"structured_outputs": {"choice": ["a"]}}, "structured_outputs"),
+        ({"structured_outputs": {"choice": []}}, "structured_outputs"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -78,7 +78,7 @@ def test_bad_completion(http, fields, cause, stream):
         ({"messages": [{"role": "user", "content": "word " * 9000}]}, "--max-model-len"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
         ({"max_completion_tokens": 0}, "max_completion_tokens is 0"),
         ({"logprobs": True, "top_logprobs": 21}, "top_logprobs is 21"),
         ({"echo": True}, "echo"),

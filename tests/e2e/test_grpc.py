@@ -1,41 +1,24 @@
 """The gRPC API, through a client generated from the .proto file and through grpcurl."""
 
-import importlib
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import grpc
-import grpc_tools
 import httpx
 import pytest
-from grpc_tools import protoc
 
 from tests.e2e.cluster import wait_for
+from tests.e2e.stubs import connect
 
-PROTO = Path(__file__).resolve().parents[2] / "proto"
 GRPCURL = Path(sys.executable).with_name("grpcurl")
 STORY = "Once upon a time, there was a"
 
 
 @pytest.fixture(scope="module")
-def pb(tmp_path_factory):
-    """The generated messages, with the stub as `Stub`."""
-    out = tmp_path_factory.mktemp("stubs")
-    well_known = Path(grpc_tools.__file__).with_name("_proto")
-    flags = [f"-I{PROTO}", f"-I{well_known}", f"--python_out={out}", f"--grpc_python_out={out}"]
-    assert protoc.main(["protoc", *flags, "baton/v1/inference.proto"]) == 0
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(out)
-        messages = importlib.import_module("baton.v1.inference_pb2")
-        messages.Stub = importlib.import_module("baton.v1.inference_pb2_grpc").InferenceStub
-    return messages
-
-
-@pytest.fixture(scope="module")
 def generate(pb, cluster):
-    with grpc.insecure_channel(cluster.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with connect(cluster) as channel:
 
         def generate(*, metadata=(), timeout=120, **fields):
             return pb.Stub(channel).Generate(pb.GenerateRequest(**fields), metadata=metadata, timeout=timeout)

@@ -95,7 +95,7 @@ def test_start_up_errors_name_their_cause(command, silent_port, tmp_path):
         (command(workers="no-port"), ["'no-port'", "host:port"]),
         (command("--disaggregation", "sometimes"), ["--disaggregation", "always"]),
         (command("--chat-template", "{% include 'other' %}"), ["include"]),
-        (command("--tool-call-parser", "hermes"), ["tool calling"]),
+        (command("--tool-call-parser", "made_up"), ["--tool-call-parser", "hermes"]),
         (command(model=tmp_path), ["config.json"]),
     ]:
         result = subprocess.run(arguments, capture_output=True, text=True, timeout=60)

@@ -1,1 +1,1 @@
-baton_test(fuzz_test baton_fuzz_coverage baton_jinja baton_model baton_parsers baton_router_openai baton_text)
+baton_test(fuzz_test baton_fuzz_coverage baton_jinja baton_model baton_parsers baton_router_dialects baton_text)

@@ -25,6 +25,7 @@
 #include "engine/text/parsers/output_parser.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/utf8.h"
+#include "services/router/dialects/dialects.h"
 #include "services/router/generation/conversation.h"
 #include "services/router/generation/plan.h"
 #include "services/router/generation/served_model.h"
@@ -204,7 +205,7 @@ bool Served(const absl::Status& status) {
   return false;
 }
 
-bool Generates(router::Route route, std::string_view body) {
+bool Generates(router::Dialect dialect, std::string_view body) {
   constexpr RequestLimits kLimits{.vocab_size = 261, .max_model_len = 512};
   static const router::ServedModel model{
       .root = "tiny",
@@ -214,18 +215,28 @@ bool Generates(router::Route route, std::string_view body) {
       .chat_template =
           LoadTemplate("{{ tools | tojson }}{% for m in messages %}<s>{{ m.role }}"
                        "{{ m.tool_calls | default([]) | tojson }}{{ m.content | trim }}{% endfor %}")
-              .value()};
-  const absl::StatusOr<router::OpenAiRequest> request = router::ParseOpenAiRequest(route, body);
+              .value(),
+      .output_format = {ToolFormat::kHermes, ReasoningFormat::kDeepSeekR1}};
+  const absl::StatusOr<router::HttpCall> request = router::ParseCall(dialect, body);
   if (!Served(request.status())) return false;
   const absl::StatusOr<router::GenerationPlan> plan = PlanGeneration(request->generation, model, kLimits);
   if (!Served(plan.status())) return false;
   for (const Request& planned : plan->requests) CHECK_OK(ValidateRequest(planned, kLimits));
+  const router::ChoiceDelta reply{.prompt = std::make_shared<router::PromptTokens>(),
+                                  .finish_reason = FinishReason::kStop};
+  if (!request->stream && dialect != router::Dialect::kCompletions) {
+    CHECK_OK(
+        ParseJson(request->new_encoder(model, "id", /*created=*/0)->WholeReply({&reply, 1}, {})).status());
+  }
   return true;
 }
 
 bool RequestBody(std::string_view input) {
-  const std::array accepted = {Generates(router::Route::kCompletions, input),
-                               Generates(router::Route::kChat, input),
+  const std::array accepted = {Generates(router::Dialect::kCompletions, input),
+                               Generates(router::Dialect::kChat, input),
+                               Generates(router::Dialect::kResponses, input),
+                               Generates(router::Dialect::kMessages, input),
+
                                Served(router::ParseTokenizeRequest(input).status()),
                                Served(router::ParseDetokenizeRequest(input).status())};
   return std::ranges::count(accepted, true) > 0;

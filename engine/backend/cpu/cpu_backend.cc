@@ -131,6 +131,11 @@ class CpuBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  absl::Status SupplyMasks(std::span<const uint32_t> masks) override {
+    sampler_.SetMasks(masks);
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<StepResult> Wait() override {
     CHECK(forward_ != nullptr) << "a step before Start";
     StepPlan plan = TakeOldestPlan();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 
 #include "absl/log/check.h"
 #include "base/status.h"
@@ -51,6 +52,7 @@ StepResult StepSampler::Run(const StepPlan& plan, Rows logits) {
         sample.forced_token >= 0 ? sample.forced_token : Draw(sample, edits, row, workspaces_[thread]);
     if (sample.top_logprobs >= 0) sampled.logprobs = Score(row, sampled.token, sample.top_logprobs);
   });
+  masks_.clear();
   last_tokens_.resize(result.tokens.size());
   std::ranges::transform(result.tokens, last_tokens_.begin(), &SampledToken::token);
   return result;
@@ -77,11 +79,21 @@ void StepSampler::ApplyEdits(const Sample& sample, std::span<const LogitEdit> ed
   if (uncounted.token != kNone) apply(uncounted);
 }
 
+void StepSampler::ApplyMask(int index, float* logits) const {
+  const size_t words = MaskWords(vocab_size_);
+  CHECK_LE((index + 1) * words, masks_.size()) << "the step's masks were not supplied";
+  const uint32_t* mask = masks_.data() + index * words;
+  for (TokenId token = 0; token < vocab_size_; ++token) {
+    if ((mask[token / 32] & MaskBit(token)) == 0) logits[token] = -std::numeric_limits<float>::infinity();
+  }
+}
+
 TokenId StepSampler::Draw(const Sample& sample, std::span<const LogitEdit> edits,
                           std::span<const float> logits, const Workspace& workspace) const {
-  if (!edits.empty() || sample.uncounted_token < 0) {
+  if (!edits.empty() || sample.uncounted_token < 0 || sample.mask >= 0) {
     std::ranges::copy(logits, workspace.edited_logits);
     ApplyEdits(sample, edits, workspace.edited_logits);
+    if (sample.mask >= 0) ApplyMask(sample.mask, workspace.edited_logits);
     logits = {workspace.edited_logits, logits.size()};
   }
   return DrawToken({.logits = logits,

@@ -1,6 +1,7 @@
 // Turns a step's logits into its tokens.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -24,6 +25,9 @@ class StepSampler {
 
   TokenId Resolve(TokenId token) const;
 
+  // For the next Run.
+  void SetMasks(std::span<const uint32_t> masks) { masks_.assign(masks.begin(), masks.end()); }
+
   // Leaves the logits as they are.
   StepResult Run(const StepPlan& plan, Rows logits);
 
@@ -34,6 +38,7 @@ class StepSampler {
   };
 
   void ApplyEdits(const Sample& sample, std::span<const LogitEdit> edits, float* logits) const;
+  void ApplyMask(int index, float* logits) const;
   TokenId Draw(const Sample& sample, std::span<const LogitEdit> edits, std::span<const float> logits,
                const Workspace& workspace) const;
 
@@ -41,6 +46,7 @@ class StepSampler {
   ThreadPool& threads_;
   std::vector<Workspace> workspaces_;  // One for each thread.
   std::vector<TokenId> last_tokens_;
+  std::vector<uint32_t> masks_;
 };
 
 }  // namespace baton::cpu

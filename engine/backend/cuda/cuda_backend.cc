@@ -170,6 +170,12 @@ class CudaBackend final : public Backend {
     return runner_->Launch(plan);
   }
 
+  absl::Status SupplyMasks(std::span<const uint32_t> masks) override {
+    if (runner_ == nullptr) return NotStarted();
+    ABSL_RETURN_IF_ERROR(Activate());
+    return runner_->SupplyMasks(masks);
+  }
+
   absl::StatusOr<StepResult> Wait() override {
     if (runner_ == nullptr) return NotStarted();
     ABSL_RETURN_IF_ERROR(Activate());

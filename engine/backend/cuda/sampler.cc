@@ -45,7 +45,7 @@ absl::StatusOr<Sampler> Sampler::Create(const BackendOptions& options, DeviceAre
   return sampler;
 }
 
-absl::Status Sampler::Enqueue(std::span<const Sample> samples, const PackedStep& step,
+absl::Status Sampler::Enqueue(std::span<const Sample> samples, const PackedStep& step, const uint32_t* masks,
                               SamplerOutput& output) const {
   output.top_counts.resize(samples.size());
   std::ranges::transform(samples, output.top_counts.begin(), [&](const Sample& sample) {
@@ -57,6 +57,7 @@ absl::Status Sampler::Enqueue(std::span<const Sample> samples, const PackedStep&
                         .samples = step.samples.data,
                         .num_samples = step.samples.size,
                         .edits = step.edits.data,
+                        .masks = masks,
                         .scaled = scaled_,
                         .slices = slices_,
                         .tokens = tokens_,

@@ -38,7 +38,11 @@ class Sampler {
   // On the device, for the next step's pending tokens.
   const int32_t* last_tokens() const { return tokens_; }
 
-  absl::Status Enqueue(std::span<const Sample> samples, const PackedStep& step, SamplerOutput& output) const;
+  int vocab_size() const { return vocab_size_; }
+
+  // `masks` is pinned memory.
+  absl::Status Enqueue(std::span<const Sample> samples, const PackedStep& step, const uint32_t* masks,
+                       SamplerOutput& output) const;
 
   // Waits for the device.
   absl::StatusOr<std::vector<float>> ReadLogits(int rows) const;

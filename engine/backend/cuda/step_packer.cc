@@ -63,7 +63,8 @@ SampleSpec ToSpec(const Sample& sample) {
           .penalties = {sample.repetition_penalty, sample.frequency_penalty, sample.presence_penalty},
           .first_edit = sample.first_edit,
           .num_edits = sample.num_edits,
-          .uncounted_sample = sample.uncounted_token < 0 ? PendingSample(sample.uncounted_token) : -1};
+          .uncounted_sample = sample.uncounted_token < 0 ? PendingSample(sample.uncounted_token) : -1,
+          .mask = sample.mask};
 }
 
 TokenEdit ToEdit(const LogitEdit& edit) {

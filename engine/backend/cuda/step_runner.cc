@@ -1,6 +1,7 @@
 #include "engine/backend/cuda/step_runner.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -42,6 +43,8 @@ absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) 
   max_step_bytes_ = context_.packer->MaxBytes();
   ABSL_ASSIGN_OR_RETURN(device_step_, arena.Allocate<std::byte>(max_step_bytes_, "a step's tables"));
   context_.step = device_step_;
+  max_mask_words_ = static_cast<size_t>(limits.max_samples) * MaskWords(context_.sampler->vocab_size());
+  ABSL_ASSIGN_OR_RETURN(masks_, AllocatePinned(max_mask_words_ * sizeof(uint32_t), "token masks"));
   for (Slot& slot : slots_) {
     ABSL_ASSIGN_OR_RETURN(slot.upload, AllocatePinned(max_step_bytes_, "a step's tables"));
     ABSL_ASSIGN_OR_RETURN(slot.output, SamplerOutput::Create(limits.max_samples));
@@ -79,7 +82,15 @@ absl::Status StepRunner::EnqueueForward(const PassShape& shape) const {
   return CudaStatus(cudaGraphLaunch(graph->second.get(), context_.stream.handle), "launching a graph");
 }
 
+absl::Status StepRunner::EnqueueSampling(std::span<const Sample> samples, const PackedStep& step,
+                                         Slot& slot) const {
+  const auto* masks = reinterpret_cast<const uint32_t*>(masks_.get());
+  ABSL_RETURN_IF_ERROR(context_.sampler->Enqueue(samples, step, masks, slot.output));
+  return CudaStatus(cudaEventRecord(slot.finished.get(), context_.stream.handle), "marking a step's end");
+}
+
 absl::Status StepRunner::Launch(const StepPlan& plan) {
+  if (unsampled_) return absl::FailedPreconditionError("the step before is waiting for its masks");
   if (launched_ - waited_ == slots_.size()) {
     return absl::FailedPreconditionError(
         absl::StrCat(slots_.size(), " steps are in flight already; wait for one"));
@@ -95,12 +106,23 @@ absl::Status StepRunner::Launch(const StepPlan& plan) {
   ABSL_RETURN_IF_ERROR(CudaStatus(
       LaunchCopyBlocks({context_.pool, step.copies.data, step.copies.size}, stream), "copying blocks"));
   ABSL_RETURN_IF_ERROR(EnqueueForward(step.shape));
-  ABSL_RETURN_IF_ERROR(context_.sampler->Enqueue(plan.samples, step, slot.output));
-  ABSL_RETURN_IF_ERROR(
-      CudaStatus(cudaEventRecord(slot.finished.get(), stream.handle), "marking a step's end"));
+  if (plan.needs_masks()) {
+    unsampled_ = {plan.samples, step};
+  } else {
+    ABSL_RETURN_IF_ERROR(EnqueueSampling(plan.samples, step, slot));
+  }
   last_logit_rows_ = step.shape.logit_rows;
   ++launched_;
   return absl::OkStatus();
+}
+
+absl::Status StepRunner::SupplyMasks(std::span<const uint32_t> masks) {
+  const std::optional<Unsampled> unsampled = std::exchange(unsampled_, std::nullopt);
+  if (!unsampled || launched_ - waited_ != 1 || masks.size() > max_mask_words_) {
+    return absl::FailedPreconditionError("these masks do not fit the oldest step in flight");
+  }
+  std::memcpy(masks_.get(), masks.data(), masks.size_bytes());
+  return EnqueueSampling(unsampled->samples, unsampled->step, slots_[waited_ % slots_.size()]);
 }
 
 absl::StatusOr<StepResult> StepRunner::Wait() {

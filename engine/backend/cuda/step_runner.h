@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -21,7 +23,7 @@
 
 namespace baton::cuda {
 
-// Launch and Wait follow Backend's contract.
+// Launch, SupplyMasks and Wait follow Backend's contract.
 class StepRunner {
  public:
   // Supplies `context.step` itself. Captures the graphs and runs every kernel once, which overwrites block 0
@@ -30,6 +32,7 @@ class StepRunner {
                                                             const StepLimits& limits, DeviceArena& arena);
 
   absl::Status Launch(const StepPlan& plan);
+  absl::Status SupplyMasks(std::span<const uint32_t> masks);
   absl::StatusOr<StepResult> Wait();
 
   int last_logit_rows() const { return last_logit_rows_; }
@@ -42,12 +45,19 @@ class StepRunner {
     OwnedEvent finished;
   };
 
+  // A step whose forward pass has been enqueued, and whose sampling has not.
+  struct Unsampled {
+    std::vector<Sample> samples;
+    PackedStep step;
+  };
+
   StepRunner(ForwardPass forward, const PassContext& context);
 
   absl::Status Allocate(const StepLimits& limits, DeviceArena& arena);
   absl::Status CaptureGraphs(const StepLimits& limits);
   absl::Status WarmUp();
   absl::Status EnqueueForward(const PassShape& shape) const;
+  absl::Status EnqueueSampling(std::span<const Sample> samples, const PackedStep& step, Slot& slot) const;
 
   ForwardPass forward_;
   PassContext context_;
@@ -56,6 +66,9 @@ class StepRunner {
   std::map<int, OwnedGraph> graphs_;  // By the most rows that each serves.
 
   std::array<Slot, Backend::kMaxStepsInFlight> slots_;
+  std::optional<Unsampled> unsampled_;
+  PinnedBuffer masks_;  // One will do, since they are supplied only once the step before has finished.
+  size_t max_mask_words_ = 0;
   std::atomic<uint64_t> launched_ = 0;
   std::atomic<uint64_t> waited_ = 0;
   int last_logit_rows_ = 0;

@@ -141,6 +141,7 @@ struct ChatTemplate::Compiled {
   std::optional<Node> tool_use;  // Preferred for a request with tools.
   std::vector<Entry> special_tokens;
   ContentFormat content_format = ContentFormat::kString;
+  std::string source;
 };
 
 absl::StatusOr<ChatTemplate::Compiled> ChatTemplate::Compiled::From(jinja::ModelFiles files) {
@@ -148,6 +149,7 @@ absl::StatusOr<ChatTemplate::Compiled> ChatTemplate::Compiled::From(jinja::Model
   for (const jinja::TemplateSource& source : files.templates) {
     if (source.name != "default" && source.name != "tool_use") continue;
     ABSL_ASSIGN_OR_RETURN(Node root, Compile(source));
+    compiled.source += source.text;
     (source.name == "default" ? compiled.standard : compiled.tool_use) = std::move(root);
   }
   if (!compiled.standard && !compiled.tool_use) {
@@ -222,5 +224,7 @@ absl::StatusOr<std::string> ChatTemplate::Render(const ChatInput& input) const {
 }
 
 ContentFormat ChatTemplate::content_format() const { return compiled_->content_format; }
+
+const std::string& ChatTemplate::source() const { return compiled_->source; }
 
 }  // namespace baton

@@ -47,6 +47,8 @@ class ChatTemplate {
 
   // kParts if the template loops over a message's content.
   ContentFormat content_format() const;
+  // The text of the template, or of both if there is one for tools.
+  const std::string& source() const;
 
  private:
   struct Compiled;

@@ -23,7 +23,8 @@ ChoiceDelta ChoiceText::Advance(ChoiceOutput output) {
       if (std::ranges::count(options_->stop_token_ids, token) > 0) delta.stop_reason = token;
       if (!options_->include_stop_str_in_output) break;
     }
-    if (detokenizer_ && Append(detokenizer_->Push(token), delta)) {
+    const bool is_kept = std::ranges::count(options_->kept_special_tokens, token) > 0;
+    if (detokenizer_ && Append(detokenizer_->Push(token, is_kept), delta)) {
       delta.tokens.resize(i + 1);
       return delta;
     }

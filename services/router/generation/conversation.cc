@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "services/router/generation/json_fields.h"
@@ -22,14 +23,14 @@ absl::StatusOr<std::string> ReadPart(const Json& part, const std::string& path) 
   if (part.is_string()) return part.get<std::string>();
   JsonFields fields(part, path);
   std::string type;
-  if (fields.Require("type") != nullptr) fields.Read("type", type);
+  fields.ReadRequired("type", type);
   ABSL_RETURN_IF_ERROR(fields.status());
   if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal") {
     return InvalidArgument(path, ".type is '", type.substr(0, 64), "' but only text content is supported");
   }
   const std::string_view member = type == "refusal" ? "refusal" : "text";
   std::string text;
-  if (fields.Require(member) != nullptr) fields.Read(member, text);
+  fields.ReadRequired(member, text);
   ABSL_RETURN_IF_ERROR(fields.status());
   return text;
 }
@@ -55,7 +56,8 @@ bool DecodeToolArguments(Json& messages) {
       if (!call.contains("function") || !call["function"].contains("arguments")) continue;
       Json& arguments = call["function"]["arguments"];
       if (!arguments.is_string()) continue;
-      absl::StatusOr<Json> value = ParseJson(arguments.get_ref<const std::string&>());
+      const std::string& text = arguments.get_ref<const std::string&>();
+      absl::StatusOr<Json> value = text.empty() ? Json::object() : ParseJson(text);
       if (!value.ok()) continue;
       arguments = *std::move(value);
       decoded = true;
@@ -74,10 +76,25 @@ Json WithoutNulls(const Json& object) {
   return present;
 }
 
+// Clients and templates have three names for it.
+void SpellReasoningAlike(Message& message) {
+  const JsonFields fields(message.fields);
+  const Json* given = fields.Find("reasoning");
+  if (given == nullptr) given = fields.Find("reasoning_content");
+  if (given == nullptr || !given->is_string()) return;
+  const Json reasoning = *given;
+  message.fields["reasoning"] = reasoning;
+  message.fields["reasoning_content"] = reasoning;
+  // gpt-oss's template refuses a call that has both thinking and content.
+  const bool has_content = !std::ranges::all_of(message.texts, &std::string::empty);
+  if (!has_content || !message.fields.contains("tool_calls"))
+    message.fields.emplace("thinking", Json(reasoning));
+}
+
 absl::StatusOr<Message> ReadMessage(const Json& json, std::string path) {
   JsonFields fields(json, std::move(path));
   std::string role;
-  if (fields.Require("role") != nullptr) fields.Read("role", role);
+  fields.ReadRequired("role", role);
   if (role.empty()) fields.Check(InvalidArgument(fields.Path("role"), " is empty"));
   const Json* content = role == "assistant" ? fields.Find("content") : fields.Require("content");
   ABSL_RETURN_IF_ERROR(fields.status());
@@ -88,6 +105,9 @@ absl::StatusOr<Message> ReadMessage(const Json& json, std::string path) {
   }
   const Json* calls = fields.Find("tool_calls");
   if (calls != nullptr && !calls->is_array()) return WrongType(fields.Path("tool_calls"), *calls, "an array");
+  // Many templates take the member's presence for a call.
+  if (calls != nullptr && calls->empty()) message.fields.erase("tool_calls");
+  if (role == "assistant") SpellReasoningAlike(message);
   return message;
 }
 
@@ -129,11 +149,14 @@ Json FormatContent(const std::vector<std::string>& texts, ContentFormat format) 
   return parts;
 }
 
-Json FormatMessages(const std::vector<Message>& messages, ContentFormat format) {
+Json FormatMessages(const std::vector<Message>& messages, const ChatTemplate& chat_template) {
   Json formatted = Json::array();
   for (const Message& message : messages) {
-    formatted.push_back(message.fields);
-    formatted.back()["content"] = FormatContent(message.texts, format);
+    Json& fields = formatted.emplace_back(message.fields);
+    fields["content"] = FormatContent(message.texts, chat_template.content_format());
+    // OpenAI's newer name for the system role, which most templates would drop or refuse.
+    if (fields["role"] == "developer" && !absl::StrContains(chat_template.source(), "developer"))
+      fields["role"] = "system";
   }
   return formatted;
 }
@@ -172,6 +195,8 @@ absl::StatusOr<Conversation> Conversation::FromJsonText(std::string_view body) {
   return FromJson(json);
 }
 
+bool Conversation::continues_final_message() const { return parts_->continue_final_message; }
+
 absl::StatusOr<std::string> Conversation::Render(const ChatTemplate& chat_template) const {
   const auto render = [&](const Json& messages) {
     return chat_template.Render({.messages = &messages,
@@ -180,12 +205,12 @@ absl::StatusOr<std::string> Conversation::Render(const ChatTemplate& chat_templa
                                  .add_generation_prompt = parts_->add_generation_prompt,
                                  .continue_final_message = parts_->continue_final_message});
   };
-  Json messages = FormatMessages(parts_->messages, chat_template.content_format());
+  Json messages = FormatMessages(parts_->messages, chat_template);
   const bool decoded = DecodeToolArguments(messages);
   absl::StatusOr<std::string> prompt = render(messages);
   if (prompt.ok() || !decoded) return prompt;
   // Most templates expect arguments as values, but some, such as DeepSeek's, fail unless they are text.
-  return render(FormatMessages(parts_->messages, chat_template.content_format()));
+  return render(FormatMessages(parts_->messages, chat_template));
 }
 
 }  // namespace baton::router

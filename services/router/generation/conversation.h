@@ -19,6 +19,7 @@ class Conversation {
   static absl::StatusOr<Conversation> FromJsonText(std::string_view body);
 
   absl::StatusOr<std::string> Render(const ChatTemplate& chat_template) const;
+  bool continues_final_message() const;
 
  private:
   struct Parts;

@@ -10,13 +10,16 @@ Generation::Generation(GenerationPlan plan, const ServedModel& model, std::share
                        RouterMetrics& metrics, absl::Time arrival, EndCallback on_end)
     : plan_(std::move(plan)), sink_(std::move(sink)), metrics_(metrics), on_end_(std::move(on_end)) {
   for (const Request& request : plan_.requests) {
-    const ChoiceState fresh{
-        .text = {model.tokenizer, request.prompt, plan_.text, request.sampling.min_tokens}};
+    const ChoiceText fresh(model.tokenizer, request.prompt, plan_.text, request.sampling.min_tokens);
     const auto n = static_cast<int>(request.choices.size());
-    prompts_.push_back({.tokens = std::make_shared<PromptTokens>(PromptTokens{.ids = request.prompt}),
-                        .choices = std::vector(n, fresh),
-                        .unfinished_choices = n,
-                        .times = {.arrival = arrival}});
+    PromptState& prompt = prompts_.emplace_back(
+        PromptState{.tokens = std::make_shared<PromptTokens>(PromptTokens{.ids = request.prompt}),
+                    .unfinished_choices = n,
+                    .times = {.arrival = arrival}});
+    for (int index = 0; index < n; ++index) {
+      ChoiceState& choice = prompt.choices.emplace_back(ChoiceState{.text = fresh});
+      if (plan_.parsing) choice.parser.emplace(*plan_.parsing, index);
+    }
     unfinished_choices_ += n;
     progress_.usage.prompt_tokens += static_cast<int>(request.prompt.size());
   }
@@ -116,7 +119,8 @@ ChoiceDelta Generation::Advance(int prompt_index, ChoiceOutput output, absl::Tim
   const int index = prompt_index * static_cast<int>(prompt.choices.size()) + output.index;
   if (plan_.score_only) output = {.finish_reason = FinishReason::kLength};
 
-  ChoiceDelta delta = choice.text.Advance(std::move(output));
+  ChoiceDelta delta = choice.parser ? choice.parser->Advance(choice.text, std::move(output))
+                                    : choice.text.Advance(std::move(output));
   delta.index = index;
   if (choice.last_token_time) {
     metrics_.RecordTokenGap(now - *choice.last_token_time);
@@ -126,6 +130,7 @@ ChoiceDelta Generation::Advance(int prompt_index, ChoiceOutput output, absl::Tim
   }
   choice.last_token_time = now;
   progress_.usage.completion_tokens += static_cast<int>(delta.tokens.size());
+  progress_.usage.reasoning_tokens += delta.reasoning_tokens;
   metrics_.CountGeneratedTokens(static_cast<int>(delta.tokens.size()));
   if (delta.finish_reason) FinishChoice(prompt, choice, *delta.finish_reason, now);
   return delta;

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "engine/core/request.h"
 #include "services/router/dispatch/dispatcher.h"
+#include "services/router/generation/choice_parser.h"
 #include "services/router/generation/choice_text.h"
 #include "services/router/generation/outcome.h"
 #include "services/router/generation/plan.h"
@@ -51,6 +52,7 @@ class Generation {
  private:
   struct ChoiceState {
     ChoiceText text;
+    std::optional<ChoiceParser> parser;
     std::optional<absl::Time> last_token_time;
     bool finished = false;
   };

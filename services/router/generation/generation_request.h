@@ -8,8 +8,12 @@
 #include <variant>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "base/ids.h"
+#include "base/json.h"
+#include "engine/core/request.h"
 #include "services/router/generation/conversation.h"
+#include "services/router/generation/tool_use.h"
 
 namespace baton::router {
 
@@ -21,6 +25,7 @@ struct TextOptions {
   std::vector<TokenId> stop_token_ids;
   bool include_stop_str_in_output = false;
   bool skip_special_tokens = true;
+  std::vector<TokenId> kept_special_tokens;  // Not skipped, because a parser needs them.
 };
 
 // Fields have the names and meanings of docs/api.md, and have not been checked.
@@ -52,6 +57,15 @@ struct GenerationRequest {
 
   int priority = 0;
   std::string cache_salt;
+
+  std::optional<Constraint> constraint;
+  // With a conversation only.
+  std::optional<ToolUse> tool_use;
+  bool include_reasoning = true;
 };
+
+// Reads the conversation, as the one prompt, and its tools from an object in the form of an OpenAI chat
+// request.
+absl::Status ReadChat(const Json& body, GenerationRequest& request);
 
 }  // namespace baton::router

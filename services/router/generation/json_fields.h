@@ -47,6 +47,12 @@ class JsonFields {
     if (const Json* value = Find(name)) Check(Convert(*value, Path(name), out));
   }
 
+  // Likewise, but an absent member is an error.
+  template <typename T>
+  void ReadRequired(std::string_view name, T& out) {
+    if (Require(name) != nullptr) Read(name, out);
+  }
+
   std::string Path(std::string_view name) const;
   void Check(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }

@@ -9,6 +9,7 @@
 #include "absl/random/random.h"
 #include "base/numbers.h"
 #include "base/status.h"
+#include "services/router/generation/output_plan.h"
 
 namespace baton::router {
 namespace {
@@ -136,6 +137,12 @@ absl::StatusOr<GenerationPlan> PlanGeneration(const GenerationRequest& request, 
     if (status.ok()) continue;
     if (request.prompts.size() == 1) return status;
     return WithContext(status, absl::StrCat("prompt[", plan.requests.size(), "]"));
+  }
+  ABSL_RETURN_IF_ERROR(PlanOutput(request, model, plan));
+  // They all have the same constraint.
+  const Request& first = plan.requests.front();
+  if (first.constraint != nullptr) {
+    ABSL_RETURN_IF_ERROR(ValidateRequest(first, limits));
   }
   return plan;
 }

@@ -1,11 +1,13 @@
 // Turns a client's request into the explicit, checked requests that workers take.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/core/request.h"
+#include "services/router/generation/choice_parser.h"
 #include "services/router/generation/generation_request.h"
 #include "services/router/generation/served_model.h"
 
@@ -23,6 +25,7 @@ struct GenerationPlan {
   TextOptions text;                 // Its stop_token_ids are the client's own, less the model's.
   // The client wants no token. A worker always samples one, which is then dropped.
   bool score_only = false;
+  std::optional<ParsingPlan> parsing;  // Unset if the output can only be content.
 };
 
 // Renders and tokenizes, which is slow.

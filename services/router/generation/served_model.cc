@@ -31,6 +31,20 @@ std::optional<TokenId> ReadEosToken(const std::filesystem::path& folder, const T
   return tokenizer.FindToken(token->get_ref<const std::string&>());
 }
 
+// Whatever is missing or of another type is left as it is.
+void ReadConfigFacts(const std::filesystem::path& folder, ServedModel& model) {
+  const Json config = ReadJsonFile(folder / "config.json").value_or(Json());
+  JsonFields fields(config);
+  fields.Read("model_type", model.model_type);
+  fields.Read("bos_token_id", model.bos_token_id);
+  fields.Read("pad_token_id", model.pad_token_id);
+  const Json* names = fields.Find("architectures");
+  if (names == nullptr) return;
+  for (const Json& name : *names) {
+    if (name.is_string()) model.architectures.push_back(name.get<std::string>());
+  }
+}
+
 absl::StatusOr<std::vector<TokenId>> EncodeText(const Tokenizer& tokenizer, std::string_view text,
                                                 bool add_special_tokens, std::optional<int> max_model_len) {
   if (max_model_len && std::ssize(text) > *max_model_len * tokenizer.max_bytes_per_token()) {
@@ -57,6 +71,13 @@ absl::StatusOr<ServedModel> ServedModel::Load(const std::filesystem::path& folde
   const std::optional<TokenId> token =
       model.tokenizer ? ReadEosToken(folder, *model.tokenizer) : std::nullopt;
   if (token && std::ranges::count(eos, *token) == 0) eos.push_back(*token);
+
+  ReadConfigFacts(folder, model);
+  if (model.tokenizer && model.chat_template) {
+    model.output_format = DetectOutputFormat(
+        model.chat_template->source(), model.model_type,
+        [&](std::string_view spelling) { return model.tokenizer->FindToken(spelling).has_value(); });
+  }
   return model;
 }
 

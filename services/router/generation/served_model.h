@@ -12,6 +12,7 @@
 #include "base/ids.h"
 #include "engine/model/generation_config.h"
 #include "engine/text/jinja/chat_template.h"
+#include "engine/text/parsers/formats.h"
 #include "engine/text/tokenizer.h"
 #include "services/router/generation/generation_request.h"
 
@@ -37,6 +38,13 @@ struct ServedModel {
   GenerationConfig defaults;       // Its end-of-sequence ids include the tokenizer's.
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
+  OutputFormat output_format;
+
+  // From config.json, for gateways.
+  std::string model_type;
+  std::vector<std::string> architectures;
+  TokenId bos_token_id = 0;
+  TokenId pad_token_id = 0;
 };
 
 }  // namespace baton::router

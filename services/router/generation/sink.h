@@ -4,12 +4,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "base/ids.h"
 #include "engine/core/request.h"
+#include "engine/text/parsers/events.h"
 #include "services/router/dispatch/dispatcher.h"
 
 namespace baton::router {
@@ -30,12 +32,36 @@ struct ChoiceDelta {
   std::vector<SampledToken> tokens;
   std::optional<FinishReason> finish_reason;
   StopReason stop_reason;
+
+  // Only where a parser reads the output. `text` is then these events' content, and every call has an id.
+  std::vector<OutputEvent> events;
+  int reasoning_tokens = 0;
+  bool has_called = false;  // In this delta or an earlier one.
 };
+
+// Joins an event to the last one if it continues that.
+void AppendEvent(OutputEvent event, std::vector<OutputEvent>& events);
+// Adds `delta` to the deltas of the same choice that came before it.
+void Merge(ChoiceDelta delta, ChoiceDelta& whole);
+
+// What a delta's events say of one call.
+struct CallDelta {
+  int index = 0;
+  const OutputEvent* start = nullptr;  // Null if that was in an earlier delta.
+  std::string_view arguments;
+};
+
+// These point into `delta`.
+std::vector<CallDelta> CallsOf(const ChoiceDelta& delta);
+std::string ReasoningOf(const ChoiceDelta& delta);
+// "stop", "length" or "tool_calls", for a choice's last delta.
+const char* FinishName(const ChoiceDelta& delta);
 
 struct Usage {
   int prompt_tokens = 0;
   int completion_tokens = 0;
   int cached_tokens = 0;
+  int reasoning_tokens = 0;  // Among the completion tokens.
 };
 
 // How the first prompt was served.

@@ -32,6 +32,9 @@ class JsonWriter {
   JsonWriter& Double(double value);
   // Bytes that are not UTF-8 become U+FFFD.
   JsonWriter& String(std::string_view text);
+  JsonWriter& StringOrNull(std::string_view text) { return text.empty() ? Null() : String(text); }
+  // `json` is a value, or members with commas between them.
+  JsonWriter& Raw(std::string_view json) { return Literal(json); }
 
  private:
   JsonWriter& Literal(std::string_view text) {

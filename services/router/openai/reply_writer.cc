@@ -1,6 +1,5 @@
 #include "services/router/openai/reply_writer.h"
 
-#include <iterator>
 #include <utility>
 #include <variant>
 
@@ -31,7 +30,7 @@ void WriteFinish(const ChoiceDelta& delta, JsonWriter& json) {
     json.Null();
     return;
   }
-  json.String(Name(*delta.finish_reason)).Key("stop_reason");
+  json.String(FinishName(delta)).Key("stop_reason");
   if (const auto* text = std::get_if<std::string>(&delta.stop_reason)) {
     json.String(*text);
   } else if (const auto* token = std::get_if<TokenId>(&delta.stop_reason)) {
@@ -47,6 +46,13 @@ void WriteUsage(const Usage& usage, JsonWriter& json) {
   json.Key("completion_tokens").Int(usage.completion_tokens);
   json.Key("total_tokens").Int(usage.prompt_tokens + usage.completion_tokens);
   json.Key("prompt_tokens_details").BeginObject().Key("cached_tokens").Int(usage.cached_tokens).EndObject();
+  if (usage.reasoning_tokens > 0) {
+    json.Key("completion_tokens_details")
+        .BeginObject()
+        .Key("reasoning_tokens")
+        .Int(usage.reasoning_tokens)
+        .EndObject();
+  }
   json.EndObject();
 }
 
@@ -104,6 +110,10 @@ void ReplyWriter::AppendEvents(const ChoiceDelta& delta, const Progress& progres
   out += kLastEvent;
 }
 
+std::string ReplyWriter::FailureEvents(int http_status, std::string_view message) {
+  return ErrorEvents(http_status, message);
+}
+
 std::string ReplyWriter::WholeReply(std::span<const ChoiceDelta> choices, const Progress& progress) {
   std::string out = head_;
   JsonWriter json(out);
@@ -136,7 +146,32 @@ void ReplyWriter::WriteText(const ChoiceDelta& delta, JsonWriter& json) const {
   }
   json.Key(format_.stream ? "delta" : "message").BeginObject();
   if (delta.prompt != nullptr) json.Key("role").String("assistant");
-  json.Key("content").String(delta.text).EndObject();
+  if (delta.events.empty()) {
+    json.Key("content").String(delta.text).EndObject();
+    return;
+  }
+  json.Key("content").StringOrNull(delta.text);
+  // vLLM has renamed it, and clients know one name or the other.
+  if (const std::string reasoning = ReasoningOf(delta); !reasoning.empty()) {
+    json.Key("reasoning").String(reasoning).Key("reasoning_content").String(reasoning);
+  }
+  WriteCalls(delta, json);
+  json.EndObject();
+}
+
+void ReplyWriter::WriteCalls(const ChoiceDelta& delta, JsonWriter& json) const {
+  const std::vector<CallDelta> calls = CallsOf(delta);
+  if (calls.empty()) return;
+  json.Key("tool_calls").BeginArray();
+  for (const CallDelta& call : calls) {
+    json.BeginObject();
+    if (format_.stream) json.Key("index").Int(call.index);
+    if (call.start != nullptr) json.Key("id").String(call.start->id).Key("type").String("function");
+    json.Key("function").BeginObject();
+    if (call.start != nullptr) json.Key("name").String(call.start->text);
+    json.Key("arguments").String(call.arguments).EndObject().EndObject();
+  }
+  json.EndArray();
 }
 
 void ReplyWriter::WriteLogprobs(const ChoiceDelta& delta, JsonWriter& json) {
@@ -163,18 +198,6 @@ void ReplyWriter::WriteSummary(const Progress& progress, bool with_usage, bool i
   if (with_usage) WriteUsage(progress.usage, json.Key("usage"));
   if (is_last && format_.return_trace) WriteTrace(progress.trace, json.Key("trace"));
   json.EndObject();
-}
-
-void Merge(ChoiceDelta delta, ChoiceDelta& whole) {
-  if (delta.prompt != nullptr) {
-    whole = std::move(delta);
-    return;
-  }
-  whole.text += delta.text;
-  whole.tokens.insert(whole.tokens.end(), std::make_move_iterator(delta.tokens.begin()),
-                      std::make_move_iterator(delta.tokens.end()));
-  whole.finish_reason = delta.finish_reason;
-  whole.stop_reason = std::move(delta.stop_reason);
 }
 
 std::string ErrorBody(int http_status, std::string_view message) {

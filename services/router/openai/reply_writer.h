@@ -12,25 +12,25 @@
 #include "services/router/generation/sink.h"
 #include "services/router/openai/json_writer.h"
 #include "services/router/openai/logprobs_writer.h"
+#include "services/router/openai/reply_encoder.h"
 #include "services/router/openai/requests.h"
 
 namespace baton::router {
 
-class ReplyWriter {
+class ReplyWriter final : public ReplyEncoder {
  public:
   // `model` must outlive this. `created` is in Unix seconds.
   ReplyWriter(const ReplyFormat& format, const ServedModel& model, std::string_view request_id,
               int64_t created);
 
-  // Appends the delta's server-sent event and, if it is the last, those that end the stream.
-  void AppendEvents(const ChoiceDelta& delta, const Progress& progress, std::string& out);
-
-  // `choices` is in order of index, and each is all of its deltas merged.
-  std::string WholeReply(std::span<const ChoiceDelta> choices, const Progress& progress);
+  void AppendEvents(const ChoiceDelta& delta, const Progress& progress, std::string& out) override;
+  std::string FailureEvents(int http_status, std::string_view message) override;
+  std::string WholeReply(std::span<const ChoiceDelta> choices, const Progress& progress) override;
 
  private:
   void WriteChoice(const ChoiceDelta& delta, JsonWriter& json);
   void WriteText(const ChoiceDelta& delta, JsonWriter& json) const;
+  void WriteCalls(const ChoiceDelta& delta, JsonWriter& json) const;
   void WriteLogprobs(const ChoiceDelta& delta, JsonWriter& json);
   void WritePrompt(const PromptTokens& prompt, JsonWriter& json) const;
   void WriteSummary(const Progress& progress, bool with_usage, bool is_last, JsonWriter& json) const;
@@ -41,9 +41,6 @@ class ReplyWriter {
   bool started_ = false;
   std::vector<int64_t> text_offsets_;  // By choice.
 };
-
-// Adds `delta` to the deltas of the same choice that came before it.
-void Merge(ChoiceDelta delta, ChoiceDelta& whole);
 
 // OpenAI's error object.
 std::string ErrorBody(int http_status, std::string_view message);

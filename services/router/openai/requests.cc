@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "engine/core/request.h"
 #include "services/router/generation/json_fields.h"
+#include "services/router/generation/output_constraint.h"
 
 namespace baton::router {
 namespace {
@@ -19,9 +20,8 @@ constexpr int kDefaultCompletionTokens = 16;
 
 // Ignoring one of these would silently give something else than was asked for.
 constexpr auto kUnsupportedFields = std::to_array<std::string_view>(
-    {"allowed_token_ids", "audio", "bad_words", "chat_template", "guided_choice", "guided_grammar",
-     "guided_json", "guided_regex", "logits_processors", "prompt_embeds", "structural_tag",
-     "structured_outputs", "suffix", "truncate_prompt_tokens", "use_beam_search", "web_search_options"});
+    {"allowed_token_ids", "audio", "bad_words", "chat_template", "logits_processors", "prompt_embeds",
+     "structural_tag", "suffix", "truncate_prompt_tokens", "use_beam_search", "web_search_options"});
 
 // Whether a field asks for nothing: absent, false or empty.
 bool IsIdle(const Json* value) {
@@ -39,30 +39,25 @@ void Refuse(JsonFields& fields, std::string_view what) {
   fields.Check(InvalidArgument(what, " is not supported; leave it out"));
 }
 
-void RefuseToolCalls(JsonFields& fields, std::string_view tools, std::string_view choice_field) {
+// Calls come only from `tools`, in a chat.
+void RefuseCalls(JsonFields& fields, std::string_view list, std::string_view choice_field,
+                 std::string_view advice) {
   const Json* choice = fields.Find(choice_field);
   if (IsText(choice, "none")) return;
-  if (!IsIdle(fields.Find(tools))) {
-    fields.Check(InvalidArgument(tools, " is set but tool calling is not supported; leave it out, or set ",
-                                 choice_field, " to \"none\""));
-  }
-  if (choice != nullptr && !IsText(choice, "auto")) Refuse(fields, choice_field);
+  if (!IsIdle(fields.Find(list))) fields.Check(InvalidArgument(list, " is not supported", advice));
+  if (choice != nullptr && !IsText(choice, "auto"))
+    fields.Check(InvalidArgument(choice_field, " is not supported", advice));
 }
 
 void RefuseUnsupported(JsonFields& fields, int n) {
   for (const std::string_view name : kUnsupportedFields) {
     if (!IsIdle(fields.Find(name))) Refuse(fields, name);
   }
-  RefuseToolCalls(fields, "tools", "tool_choice");
-  RefuseToolCalls(fields, "functions", "function_call");
+  RefuseCalls(fields, "functions", "function_call", "; use tools and tool_choice");
 
   int best_of = n;
   fields.Read("best_of", best_of);
   if (best_of != n && best_of != 1) Refuse(fields, "best_of other than n");
-  const Json* format = fields.Find("response_format");
-  if (format != nullptr && !IsText(JsonFields(*format).Find("type"), "text")) {
-    Refuse(fields, R"(response_format other than {"type": "text"})");
-  }
   const Json* modalities = fields.Find("modalities");
   if (modalities != nullptr &&
       !std::ranges::all_of(*modalities, [](const Json& kind) { return IsText(&kind, "text"); })) {
@@ -162,6 +157,7 @@ absl::Status ReadPrompts(const Json& json, std::vector<Prompt>& out) {
 }
 
 void ReadCompletionFields(JsonFields& fields, OpenAiRequest& request) {
+  RefuseCalls(fields, "tools", "tool_choice", " here; use /v1/chat/completions");
   request.generation.default_max_tokens = kDefaultCompletionTokens;
   request.format.logprobs = ReadAlternatives(fields, "logprobs");
   if (const Json* prompt = fields.Require("prompt"))
@@ -181,15 +177,17 @@ void ReadChatFields(const Json& body, JsonFields& fields, OpenAiRequest& request
   if (logprobs) request.format.logprobs = alternatives;
   if (!logprobs && alternatives > 0) fields.Check(InvalidArgument("top_logprobs needs logprobs to be true"));
 
-  absl::StatusOr<Conversation> conversation = Conversation::FromJson(body);
-  fields.Check(conversation.status());
-  if (conversation.ok()) request.generation.prompts.emplace_back(*std::move(conversation));
+  fields.Check(ReadChat(body, request.generation));
 }
 
 }  // namespace
 
 absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(Route route, std::string_view body) {
   ABSL_ASSIGN_OR_RETURN(const Json json, ParseJson(body));
+  return ReadOpenAiRequest(route, json);
+}
+
+absl::StatusOr<OpenAiRequest> ReadOpenAiRequest(Route route, const Json& json) {
   JsonFields fields(json);
   OpenAiRequest request{.format = {.route = route}};
   GenerationRequest& generation = request.generation;
@@ -207,6 +205,7 @@ absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(Route route, std::string_view b
     ReadCompletionFields(fields, request);
   }
   ABSL_RETURN_IF_ERROR(fields.status());
+  ABSL_ASSIGN_OR_RETURN(generation.constraint, ReadConstraint(json));
 
   const ReplyFormat& format = request.format;
   generation.echo = format.echo;
@@ -244,7 +243,7 @@ absl::StatusOr<DetokenizeRequest> ParseDetokenizeRequest(std::string_view body) 
   JsonFields fields(json);
   DetokenizeRequest request;
   fields.Read("model", request.model);
-  if (fields.Require("tokens") != nullptr) fields.Read("tokens", request.tokens);
+  fields.ReadRequired("tokens", request.tokens);
   ABSL_RETURN_IF_ERROR(fields.status());
   return request;
 }

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/ids.h"
+#include "base/json.h"
 #include "services/router/generation/generation_request.h"
 
 namespace baton::router {
@@ -35,6 +36,7 @@ struct OpenAiRequest {
 };
 
 absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(Route route, std::string_view body);
+absl::StatusOr<OpenAiRequest> ReadOpenAiRequest(Route route, const Json& json);
 
 struct TokenizeRequest {
   std::string model;

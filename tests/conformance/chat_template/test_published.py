@@ -4,13 +4,9 @@ They belong to their models' makers, so they are not in the repository. Hugging 
 BATON_TEST_TEMPLATES may name a folder with more.
 """
 
-import hashlib
 import itertools
 import json
 import os
-import subprocess
-import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -25,7 +21,6 @@ from tests.conformance.chat_template.conversations import (
     say,
 )
 
-REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 # How the names of trl's templates start.
 FAMILIES = (
     *("cohere", "deepseek", "diffusion_gemma", "gemma", "glm", "gptoss", "idefics", "inkling", "laguna", "lfm"),
@@ -81,15 +76,9 @@ def same_prompts(render, folder, template):
 
 
 @pytest.fixture(scope="module")
-def published(pytestconfig):
+def published(wheel):
     """The templates in trl by name, less the variants that it has changed for training."""
-    cache = pytestconfig.cache.mkdir("templates-" + hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:12])
-    if not (cache / "complete").exists():
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
-        subprocess.run([*pip, "--require-hashes", "--requirement", REQUIREMENTS, "--dest", cache], check=True)
-        (cache / "complete").touch()
-    (wheel,) = cache.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
+    with wheel("trl") as archive:
         names = [name for name in archive.namelist() if name.endswith(".jinja") and "_training" not in name]
         return {Path(name).stem: archive.read(name).decode() for name in names}
 

@@ -17,6 +17,13 @@ auto Take(Queue& queue, size_t index = 0) {
   return item;
 }
 
+void RunStep(FakeCluster::Worker& worker) {
+  StepPlan plan = Take(worker.steps);
+  StepResult result = worker.model.Run(plan, worker.masks.Write(plan.masks));
+  worker.masks.Complete(result);
+  worker.core.OnStepDone(std::move(result));
+}
+
 }  // namespace
 
 FakeCluster::FakeCluster(const Options& options) : decode_(options), prefill_(options) { Reconnect(); }
@@ -64,7 +71,11 @@ bool FakeCluster::Step() {
   for (Worker* worker : {&decode_, &prefill_}) {
     if (worker->frozen) continue;
     if (!worker->steps.empty()) {
-      possible.emplace_back(worker, [=] { worker->core.OnStepDone(worker->model.Run(Take(worker->steps))); });
+      possible.emplace_back(worker, [=] { RunStep(*worker); });
+    }
+    if (!worker->grammar_orders.empty() && worker->grammar) {
+      possible.emplace_back(
+          worker, [=] { worker->core.OnGrammar(Take(worker->grammar_orders).id, *worker->grammar); });
     }
     if (!worker->host_copies.empty() && !worker->copies_stalled) {
       possible.emplace_back(worker, [=, this] { FinishCopies(*worker); });
@@ -124,6 +135,7 @@ void FakeCluster::Settle(Worker& worker) {
   for (const BlockKey key : effects.cache_events.stored) CHECK(worker.mirror.insert(key).second);
   // A transport may write as soon as it is asked to.
   for (const Effects::Transfer& pull : effects.pulls) worker.model.Scribble(pull.ranges);
+  std::ranges::move(effects.grammar_orders, std::back_inserter(worker.grammar_orders));
   std::ranges::move(effects.steps, std::back_inserter(worker.steps));
   std::ranges::move(effects.pulls, std::back_inserter(worker.pulls));
   std::ranges::move(effects.serves, std::back_inserter(worker.serves));

@@ -9,6 +9,7 @@
 #include <set>
 #include <vector>
 
+#include "engine/core/mask_writer.h"
 #include "tests/support/fake/fake_worker.h"
 
 namespace baton {
@@ -22,6 +23,10 @@ class FakeCluster {
 
     bool frozen = false;  // Nothing happens to a frozen worker, though its pool can still be read.
     bool copies_stalled = false;
+    // What every constraint compiles to. While it is unset, compilations do not finish.
+    std::optional<absl::StatusOr<TokenFilterFactory>> grammar;
+    std::vector<GrammarOrder> grammar_orders;
+    MaskWriter masks{FakeModel::kVocabSize};
     std::deque<StepPlan> steps;
     std::deque<HostCopies> host_copies;  // The first has begun.
     std::deque<HandoffMessage> inbox;

@@ -145,7 +145,9 @@ FakeModel::FakeModel(KvLayout layout, StepLimits limits, bool generated_differs,
       pool_(layout_.TotalBytes() / kCellBytes, 0xdead),
       host_pool_(layout_.ForHostTier(host_tokens).TotalBytes() / kCellBytes, 0xdead) {}
 
-StepResult FakeModel::Run(const StepPlan& plan) {
+StepResult FakeModel::Run(const StepPlan& plan, std::span<const uint32_t> masks) {
+  CHECK_EQ(masks.size(), plan.masks.size() * MaskWords(kVocabSize));
+  masks_ = masks;
   CheckShape(plan);
   for (const BlockCopy& copy : plan.copies) {
     std::copy_n(&Cell(copy.group, copy.source, 0), layout_.groups[copy.group].bytes_per_block / kCellBytes,
@@ -182,6 +184,10 @@ SampledToken FakeModel::RunSample(const StepPlan& plan, const Sample& sample, ui
       edits.at(edit.token) = edit;
     }
     if (sample.uncounted_token < 0) ++edits[Resolve(sample.uncounted_token)].times_generated;
+    for (TokenId token = 0; sample.mask >= 0 && token < kVocabSize; ++token) {
+      const uint32_t word = masks_[sample.mask * MaskWords(kVocabSize) + token / 32];
+      if ((word & MaskBit(token)) == 0) edits[token].bias = -INFINITY;
+    }
     sampled.token = Draw(output, NoiseKey(sample.seed, sample.choice, sample.position), edits,
                          {sample.repetition_penalty, sample.frequency_penalty, sample.presence_penalty});
   }

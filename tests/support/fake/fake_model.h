@@ -36,7 +36,7 @@ class FakeModel {
   FakeModel(KvLayout layout, StepLimits limits, bool generated_differs, int host_tokens = 0);
 
   // Dies if the plan breaks the contract of step.h.
-  StepResult Run(const StepPlan& plan);
+  StepResult Run(const StepPlan& plan, std::span<const uint32_t> masks = {});
   void CopyFrom(const FakeModel& source, std::span<const ByteRange> ranges);
   // A copy is not atomic: its destinations are spoilt when it begins, and filled when it ends.
   void BeginCopies(const HostCopies& copies);
@@ -56,6 +56,7 @@ class FakeModel {
   std::vector<uint64_t> pool_;
   std::vector<uint64_t> host_pool_;
   StepResult previous_;
+  std::span<const uint32_t> masks_;  // During Run.
 };
 
 }  // namespace baton

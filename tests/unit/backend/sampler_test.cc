@@ -9,6 +9,7 @@
 #include <random>
 #include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tests/support/backend/plan_builder.h"
@@ -99,7 +100,7 @@ class SamplerTest : public DeviceTest {
 
   std::vector<TokenId> RunUnchecked() {
     last_plan_ = std::exchange(plan_, LookupPlan(kNumRows));
-    previous_result_ = std::exchange(last_result_, RunStep(*backend_, last_plan_).value());
+    previous_result_ = std::exchange(last_result_, RunWithMasks());
     logits_ = backend_->ReadLogits().value();
     std::vector<TokenId> tokens(last_result_.tokens.size());
     std::ranges::transform(last_result_.tokens, tokens.begin(), &SampledToken::token);
@@ -115,7 +116,8 @@ class SamplerTest : public DeviceTest {
       SCOPED_TRACE(testing::Message() << "row " << sample.logit_row << ", temperature " << sample.temperature
                                       << ", top_k " << sample.top_k << ", top_p " << sample.top_p
                                       << ", min_p " << sample.min_p << ", sample " << i);
-      ExpectMatches(last_result_.tokens[i], ReferenceSample(LogitsOf(sample), sample, CountedEdits(sample)));
+      ExpectMatches(last_result_.tokens[i],
+                    ReferenceSample(LogitsOf(sample), sample, WithMask(sample, CountedEdits(sample))));
     }
     return tokens;
   }
@@ -130,7 +132,40 @@ class SamplerTest : public DeviceTest {
     return std::span(logits_).subspan(vocab_size_ * sample.logit_row, vocab_size_);
   }
 
+  // Returns the index of a mask that allows about this share of the tokens, and at least the last one.
+  int32_t AddMask(double share) {
+    std::mt19937 random(masks_.size());
+    const size_t first = masks_.size();
+    masks_.resize(first + MaskWords(static_cast<int>(vocab_size_)));
+    for (TokenId token = 0; std::cmp_less(token, vocab_size_); ++token) {
+      const bool allowed =
+          std::bernoulli_distribution(share)(random) || std::cmp_equal(token + 1, vocab_size_);
+      if (allowed) masks_[first + token / 32] |= MaskBit(token);
+    }
+    return static_cast<int32_t>(first / (masks_.size() - first));
+  }
+
  private:
+  StepResult RunWithMasks() {
+    if (!last_plan_.needs_masks()) return RunStep(*backend_, last_plan_).value();
+    EXPECT_OK(backend_->Launch(last_plan_));
+    EXPECT_OK(backend_->SupplyMasks(masks_));
+    return backend_->Wait().value();
+  }
+
+  // To the reference, a mask is an edit for each token that it forbids.
+  std::vector<LogitEdit> WithMask(const Sample& sample, std::vector<LogitEdit> edits) const {
+    for (TokenId token = 0; sample.mask >= 0 && std::cmp_less(token, vocab_size_); ++token) {
+      if ((masks_[sample.mask * MaskWords(static_cast<int>(vocab_size_)) + token / 32] & MaskBit(token)) != 0)
+        continue;
+      std::erase_if(edits, [&](const LogitEdit& edit) { return edit.token == token; });
+      edits.push_back({.token = token, .bias = -INFINITY});
+    }
+    return edits;
+  }
+
+  std::vector<uint32_t> masks_;
+
   std::vector<LogitEdit> CountedEdits(const Sample& sample) const {
     const auto first = last_plan_.edits.begin() + sample.first_edit;
     std::vector<LogitEdit> edits(first, first + sample.num_edits);
@@ -304,6 +339,16 @@ TEST_P(SamplerTest, ALargeVocabulary) {
   AddForEveryRow({.temperature = 1, .top_p = 0.7F}, 1);
   AddForEveryRow({.temperature = 4, .top_k = 20000}, 1, {{.token = 50256, .bias = 1}});
   RunAndCheck();
+}
+
+TEST_P(SamplerTest, MasksForbidTokensAndLeaveLogprobsAlone) {
+  Start(/*vocab_size=*/1100);
+  for (const int32_t mask : {AddMask(0.5), -1, AddMask(0.01), AddMask(0)}) {
+    AddForEveryRow({.top_logprobs = 2, .mask = mask}, 1, {{.token = 77, .bias = 100}});
+    AddForEveryRow({.temperature = 1, .mask = mask}, 2);
+    AddForEveryRow({.temperature = 1, .top_k = 40, .top_p = 0.9F, .mask = mask}, 2);
+  }
+  EXPECT_EQ(RunAndCheck().back(), 1099);
 }
 
 // The other cases share their noise with the reference. This one shows that the noise is right.

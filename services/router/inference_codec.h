@@ -1,6 +1,9 @@
 // Conversions between the messages of inference.proto and the generation layer's structs.
 #pragma once
 
+#include <utility>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "baton/v1/inference.pb.h"
 #include "engine/text/tokenizer.h"
@@ -10,24 +13,25 @@
 
 namespace baton::router {
 
-absl::StatusOr<GenerationRequest> ReadGenerateRequest(const v1::GenerateRequest& message);
-
-// Writes the replies to one request.
-class GenerateReplyWriter {
+// A GenerateCall's codec.
+class InferenceCodec {
  public:
-  // `model` must outlive this.
-  GenerateReplyWriter(const v1::GenerateRequest& request, const ServedModel& model);
+  using Reply = v1::GenerateResponse;
 
-  v1::GenerateResponse Write(ChoiceDelta delta, const Progress& progress);
+  explicit InferenceCodec(v1::GenerateRequest request) : request_(std::move(request)) {}
+
+  absl::StatusOr<GenerationRequest> Read() const;
+  // `model` must outlive this.
+  void Bind(const ServedModel& model) { tokenizer_ = model.tokenizer ? &*model.tokenizer : nullptr; }
+  void Write(ChoiceDelta delta, const Progress& progress, std::vector<Reply>& replies);
 
  private:
   void WritePrompt(const PromptTokens& prompt, v1::GenerateResponse& reply) const;
   void WritePosition(TokenId token, const Logprobs& logprobs, v1::PositionLogprobs& out) const;
   void WriteToken(TokenLogprob entry, int rank, v1::TokenLogprob& out) const;
 
-  const Tokenizer* tokenizer_;
-  bool return_prompt_token_ids_;
-  bool return_trace_;
+  v1::GenerateRequest request_;
+  const Tokenizer* tokenizer_ = nullptr;
   bool started_ = false;
 };
 

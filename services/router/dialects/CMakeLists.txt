@@ -1,0 +1,1 @@
+baton_library(baton_router_dialects PUBLIC baton_router_openai)

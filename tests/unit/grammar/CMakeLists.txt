@@ -1,0 +1,1 @@
+baton_test(grammar_test baton_grammar baton_test_support)
