@@ -9,24 +9,26 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "engine/grammar/library_calls.h"
+#include "engine/grammar/schema_grammar.h"
 
 namespace baton {
 namespace {
 
-constexpr absl::Duration kCompileBudget = absl::Seconds(20);
-// Every other stream of the worker waits for a mask.
-constexpr absl::Duration kMaskBudget = absl::Milliseconds(500);
+constexpr absl::Duration kCompileAllowance = absl::Seconds(20);
+// Every other stream of the worker waits for a mask. So a choice earns time with each token, up to a limit.
+constexpr absl::Duration kAllowancePerToken = absl::Milliseconds(25);
+constexpr absl::Duration kMaxMatcherAllowance = absl::Seconds(1);
 
 class LibraryMatcher final : public GrammarMatcher {
  public:
   explicit LibraryMatcher(const xgrammar::CompiledGrammar& grammar) : matcher_(grammar) {}
 
   bool Accept(TokenId token) override {
+    allowance_ = std::min(allowance_ + kAllowancePerToken, kMaxMatcherAllowance);
     bool accepted = false;
-    return CallLibrary(kMaskBudget, [&] { accepted = matcher_.AcceptToken(token); }).ok() && accepted;
+    return CallLibrary(allowance_, [&] { accepted = matcher_.AcceptToken(token); }).ok() && accepted;
   }
 
   bool FillMask(std::span<uint32_t> mask) override {
@@ -36,13 +38,14 @@ class LibraryMatcher final : public GrammarMatcher {
                     .ndim = 1,
                     .dtype = xgrammar::GetBitmaskDLType(),
                     .shape = &words};
-    return CallLibrary(kMaskBudget, [&] { matcher_.FillNextTokenBitmask(&tensor); }).ok();
+    return CallLibrary(allowance_, [&] { matcher_.FillNextTokenBitmask(&tensor); }).ok();
   }
 
   bool IsComplete() const override { return matcher_.IsCompleted(); }
 
  private:
   xgrammar::GrammarMatcher matcher_;
+  absl::Duration allowance_ = kMaxMatcherAllowance;
 };
 
 class LibraryGrammar final : public Grammar {
@@ -52,7 +55,8 @@ class LibraryGrammar final : public Grammar {
 
   std::unique_ptr<GrammarMatcher> NewMatcher() const override {
     std::unique_ptr<GrammarMatcher> matcher;
-    CallLibrary(kMaskBudget, [&] { matcher = std::make_unique<LibraryMatcher>(grammar_); }).IgnoreError();
+    absl::Duration allowance = kMaxMatcherAllowance;
+    CallLibrary(allowance, [&] { matcher = std::make_unique<LibraryMatcher>(grammar_); }).IgnoreError();
     return matcher;
   }
 
@@ -62,14 +66,6 @@ class LibraryGrammar final : public Grammar {
   xgrammar::CompiledGrammar grammar_;
   size_t bytes_;
 };
-
-// In a string of bounded length the library lets control characters through, which JSON forbids. A quote or a
-// backslash in the schema's own text is printed escaped, so only its class can match.
-xgrammar::Grammar WithoutRawControls(const xgrammar::Grammar& grammar) {
-  std::string rules = grammar.ToString();
-  const int replaced = absl::StrReplaceAll({{R"([^\"\\\r\n])", R"([^\"\\\0-\x1f])"}}, &rules);
-  return replaced == 0 ? grammar : xgrammar::Grammar::FromEBNF(rules);
-}
 
 std::string_view NameOf(Constraint::Kind kind) {
   if (kind == Constraint::Kind::kJsonSchema) return "schema";
@@ -83,17 +79,18 @@ class LibraryCompiler final : public GrammarCompiler {
   absl::StatusOr<std::shared_ptr<const Grammar>> Compile(Constraint::Kind kind,
                                                          std::string_view text) const override {
     const std::string context = absl::StrCat("the ", NameOf(kind), " cannot be enforced");
+    absl::Duration allowance = kCompileAllowance;
     std::optional<xgrammar::Grammar> parsed;
     ABSL_RETURN_IF_ERROR(
-        WithContext(CallLibrary(kCompileBudget, [&] { parsed = Parse(kind, std::string(text)); }), context));
+        WithContext(CallLibrary(allowance, [&] { parsed = Parse(kind, std::string(text)); }), context));
     // Its own cache would hide, from the second request on, the warnings that refuse the first, and its
-    // own threads would escape the budget.
+    // own threads would escape the allowance.
     xgrammar::GrammarCompiler compiler(vocabulary_, /*max_threads=*/1, /*cache_enabled=*/false);
     std::shared_ptr<const Grammar> grammar;
     const auto compile = [&] {
       grammar = std::make_shared<LibraryGrammar>(compiler.CompileGrammar(*parsed));
     };
-    ABSL_RETURN_IF_ERROR(WithContext(CallLibrary(kCompileBudget, compile), context));
+    ABSL_RETURN_IF_ERROR(WithContext(CallLibrary(allowance, compile), context));
     return grammar;
   }
 
@@ -101,9 +98,7 @@ class LibraryCompiler final : public GrammarCompiler {
   xgrammar::Grammar Parse(Constraint::Kind kind, const std::string& text) const {
     switch (kind) {
       case Constraint::Kind::kJsonSchema:
-        return WithoutRawControls(xgrammar::Grammar::FromJSONSchema(
-            text, /*any_whitespace=*/true, /*indent=*/std::nullopt, /*separators=*/std::nullopt,
-            /*strict_mode=*/true, kMaxJsonWhitespace));
+        return GrammarOfSchema(text);
       case Constraint::Kind::kRegex:
         return xgrammar::Grammar::FromRegex(text);
       case Constraint::Kind::kEbnf:
@@ -127,7 +122,8 @@ absl::StatusOr<std::unique_ptr<GrammarCompiler>> GrammarCompiler::Create(const T
     if (!tokenizer.IsSpecial(token)) texts[token] = tokenizer.TokenBytes(token);
   }
   std::unique_ptr<GrammarCompiler> compiler;
-  ABSL_RETURN_IF_ERROR(CallLibrary(kCompileBudget, [&] {
+  absl::Duration allowance = absl::InfiniteDuration();
+  ABSL_RETURN_IF_ERROR(CallLibrary(allowance, [&] {
     compiler = std::make_unique<LibraryCompiler>(xgrammar::TokenizerInfo(
         texts, xgrammar::VocabType::RAW, vocab_size, /*stop_token_ids=*/std::vector<int32_t>()));
   }));

@@ -3,13 +3,11 @@
 #include <cstdint>
 #include <ctime>
 #include <exception>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "engine/text/utf8.h"
 
 namespace baton {
@@ -18,14 +16,21 @@ namespace {
 // An error may quote a whole schema.
 constexpr size_t kMaxMessageBytes = 400;
 
-// Reading the clock is a system call, which most masks never need.
-constexpr int kBytesPerClockRead = 64;
+// Reading the clock is a system call.
+constexpr int kBytesPerClockRead = 256;
+
+absl::Duration ThreadTime() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return absl::DurationFromTimespec(time);
+}
+
+constexpr const char* kOutOfTime = "it is too large or too ambiguous to handle in time";
 
 struct Call {
-  absl::Duration budget;
+  absl::Duration deadline;  // In ThreadTime.
   absl::Status status;
   int64_t bytes_parsed = 0;
-  std::optional<absl::Duration> started;  // In the thread's processor time.
 };
 
 thread_local Call* current_call = nullptr;
@@ -58,19 +63,13 @@ void OnWarning(std::string_view warning) {
 
 void OnByteParsed() {
   if (current_call == nullptr || ++current_call->bytes_parsed % kBytesPerClockRead != 0) return;
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  const absl::Duration now = absl::DurationFromTimespec(time);
-  if (!current_call->started) current_call->started = now;
-  if (now - *current_call->started <= current_call->budget) return;
-  throw std::runtime_error(absl::StrCat("it is too large or too ambiguous to handle within ",
-                                        absl::FormatDuration(current_call->budget)));
+  if (ThreadTime() > current_call->deadline) throw std::runtime_error(kOutOfTime);
 }
 
 }  // namespace
 
-absl::Status CallLibrary(absl::Duration budget, absl::FunctionRef<void()> call) {
-  Call state{.budget = budget};
+absl::Status CallLibrary(absl::Duration& allowance, absl::FunctionRef<void()> call) {
+  Call state{.deadline = ThreadTime() + allowance};
   current_call = &state;
   try {
     call();
@@ -78,6 +77,8 @@ absl::Status CallLibrary(absl::Duration budget, absl::FunctionRef<void()> call) 
     state.status = Refusal(error.what());
   }
   current_call = nullptr;
+  allowance = state.deadline - ThreadTime();
+  if (allowance < absl::ZeroDuration()) state.status.Update(Refusal(kOutOfTime));
   return state.status;
 }
 

@@ -8,8 +8,8 @@
 namespace baton {
 
 // InvalidArgument if `call` throws or warns. A warning means that part of a grammar would not be enforced.
-// An ambiguous grammar can take any time to parse with, so parsing is also broken off once it has had
-// `budget` of the processor. The objects that `call` was using are then of no further use.
-absl::Status CallLibrary(absl::Duration budget, absl::FunctionRef<void()> call);
+// An ambiguous grammar can take any time to parse with, so the call's processor time is taken off
+// `allowance`, and it fails when none is left. The objects that it was using are then of no further use.
+absl::Status CallLibrary(absl::Duration& allowance, absl::FunctionRef<void()> call);
 
 }  // namespace baton

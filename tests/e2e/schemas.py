@@ -84,6 +84,7 @@ SCHEMAS = [
     {"anyOf": [STRING, record(a=INTEGER), {"type": "null"}]},
     record(False, a=BOOLEAN, b=INTEGER) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
     {"oneOf": [STRING, INTEGER, {"type": "array", "items": BOOLEAN}]},
+    {"oneOf": [record(a=INTEGER), record(b=INTEGER), {"enum": ["a", 2]}, {"const": "b"}]},
     {"allOf": [record(a=INTEGER | {"minimum": 3}), record(a={"maximum": 5}, b=BOOLEAN)]},
     {"$ref": "#/definitions/small", "minimum": 5, "definitions": {"small": INTEGER | {"minimum": 0, "maximum": 9}}},
     record(a={"$ref": "#/parts/a~1b%20c"}) | {"parts": {"a/b c": BOOLEAN}},

@@ -170,7 +170,7 @@ def test_forced_calls_and_schemas(scripted):
         json.loads(respond(scripted, text={"format": form | {"name": "w"}}).output_text), SCHEMAS["weather"]
     )
     jsonschema.validate(
-        json.loads(message(scripted, output_config={"format": form}).content[0].text), SCHEMAS["weather"]
+        json.loads(message(scripted, output_config={"format": form}).content[-1].text), SCHEMAS["weather"]
     )
 
 

@@ -11,7 +11,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.e2e.cluster import HTTP, wait_for
-from tests.e2e.schemas import SCHEMAS, Owner
+from tests.e2e.schemas import SCHEMAS, STRING, Owner, record
 from tests.e2e.stubs import connect
 from tests.e2e.traffic import TINY_CONFIG
 
@@ -119,6 +119,10 @@ def test_each_kind_over_http_and_grpc(split, pb, bias, outputs, pattern):
         ({"type": "object", "minProperties": 2}, "'minProperties'"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
         ({"oneOf": [{"required": ["a"]}, {"type": "string"}]}, "'oneOf'"),
+        ({"oneOf": [record(a=STRING, b=STRING), record(a=STRING)]}, "'oneOf'"),
+        ({"oneOf": [{"enum": [1, 2]}, {"const": 2.0}]}, "'oneOf'"),
+        ({"oneOf": [{"enum": [1, "a"]}, STRING]}, "'oneOf'"),
+        ({"pattern": 'say "no"'}, "'pattern'"),
         ({"$ref": "other.json"}, "'$ref'"),
         ({"$ref": "#/$defs/missing"}, "points to nothing"),
         ({"$ref": "#"}, "$ref"),

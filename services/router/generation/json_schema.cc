@@ -22,13 +22,14 @@
 #include "base/status.h"
 #include "engine/core/request.h"
 #include "engine/text/utf8.h"
+#include "services/router/generation/schema_overlap.h"
 
 namespace baton::router {
 namespace {
 
 constexpr size_t kMaxInputBytes = size_t{1} << 20;
 constexpr int kMaxSchemas = 5000;  // Folding copies some, so these are counted in the result.
-constexpr int kMaxDepth = 64;
+constexpr int kMaxDepth = 60;      // Each takes two of kMaxJsonDepth.
 constexpr size_t kMaxConjuncts = 64;
 constexpr size_t kMaxPatternBytes = 4096;
 // A bound on how many properties appear takes a rule for each count at each property.
@@ -64,11 +65,6 @@ bool IsAmong(std::string_view name, Names names) { return std::ranges::count(nam
 const Json* Member(const Json& object, std::string_view name) {
   const auto found = object.find(name);
   return found == object.end() || (found->is_null() && name != "const") ? nullptr : &*found;
-}
-
-bool HasType(const Json& value, std::string_view type) {
-  if (type == "integer") return value.is_number() && value.get<double>() == std::floor(value.get<double>());
-  return type == value.type_name();
 }
 
 // Schemas that a value must all satisfy, and where they stand.
@@ -268,7 +264,7 @@ class Folder {
     for (const std::string_view keyword : kAlternatives) {
       for (const Json* branches : schema.Values(keyword)) {
         if (std::ranges::count(schema.resolved, branches) == 0)
-          return FoldBranches(schema, keyword, *branches);
+          return FoldBranches(schema, keyword, *branches, must_inline);
       }
     }
     // Otherwise it would be narrowed to one type here, and seem to overlap no other branch.
@@ -328,8 +324,8 @@ class Folder {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Json> FoldBranches(const Conjunction& schema, std::string_view keyword,
-                                    const Json& branches) {
+  absl::StatusOr<Json> FoldBranches(const Conjunction& schema, std::string_view keyword, const Json& branches,
+                                    bool must_inline) {
     if (!branches.is_array()) return schema.Refuse(keyword, "must be an array");
     Json folded = Json::array();
     for (size_t i = 0; i < branches.size(); ++i) {
@@ -338,15 +334,18 @@ class Folder {
       branch.resolved.push_back(&branches);
       absl::StrAppend(&branch.path, "/", keyword, "/", i);
       ++branch.depth;
-      // The library must see the branches of a oneOf to tell that no value satisfies two.
-      ABSL_ASSIGN_OR_RETURN(Json one, Fold(std::move(branch), /*must_inline=*/keyword == "oneOf"));
+      // Only branches that are spelled out can be compared.
+      ABSL_ASSIGN_OR_RETURN(Json one, Fold(std::move(branch), must_inline || keyword == "oneOf"));
       if (one != false) folded.push_back(std::move(one));
     }
-    return Alternatives(keyword, std::move(folded));
+    if (keyword == "oneOf" && !AreExclusive(folded)) {
+      return schema.Refuse(keyword, "has branches that one value may both satisfy; use anyOf");
+    }
+    return AnyOf(std::move(folded));
   }
 
-  static Json Alternatives(std::string_view keyword, Json branches) {
-    if (branches.size() > 1) return {{keyword, std::move(branches)}};
+  static Json AnyOf(Json branches) {
+    if (branches.size() > 1) return {{"anyOf", std::move(branches)}};
     return branches.empty() ? Json(false) : std::move(branches.front());
   }
 
@@ -360,7 +359,7 @@ class Folder {
       ABSL_ASSIGN_OR_RETURN(Json one, FoldType(schema, type));
       if (one != false) folded.push_back(std::move(one));
     }
-    return Alternatives("anyOf", std::move(folded));
+    return AnyOf(std::move(folded));
   }
 
   absl::StatusOr<Json> FoldType(const Conjunction& schema, std::string_view type) {

@@ -132,20 +132,18 @@ TEST(GrammarTest, WhatTheLibraryWouldIgnoreIsRefused) {
               HasSubstr("oneOf"));
   EXPECT_THAT(Compile({kJsonSchema, R"({"type": "string", "pattern": "(?=a)."})"}).status().message(),
               HasSubstr("Lookahead"));
+  EXPECT_THAT(Compile({kJsonSchema, R"({"type": "string", "pattern": "a\"b"})"}).status().message(),
+              HasSubstr("'pattern'"));
   EXPECT_THAT(Compile({kRegex, "a^b"}).status().message(), HasSubstr("'^'"));
   EXPECT_THAT(Compile({kRegex, "(a"}).status().message(), HasSubstr("the regex cannot be enforced"));
   EXPECT_THAT(Compile({kEbnf, "root ::= missing"}).status().message(), HasSubstr("missing"));
   EXPECT_THAT(AllowedAfter(Compile({kRegex, R"(\-\:\_)"}), Bytes("-:")), ElementsAre('_'));
 }
 
-TEST(GrammarTest, AMaskThatWouldTakeForeverIsADeadEnd) {
-  const auto filters = Compile({kEbnf, "root ::= root root | [a-z]"});
-  const std::unique_ptr<TokenFilter> filter = filters.value()();
-  std::vector<uint32_t> mask(MaskWords(kVocabSize));
-  int tokens = 0;
-  // Each token costs more than the one before, so the budget ends this long before the bound.
-  while (tokens < 100000 && filter->FillMask(Tokens(50, 'a'), mask)) tokens += 50;
-  EXPECT_LT(tokens, 100000);
+TEST(GrammarTest, AGrammarThatIsTooSlowToFollowIsADeadEnd) {
+  const auto filters = Compile({kRegex, "((a{1,100}){1,100}){1,100}"});
+  EXPECT_THAT(AllowedAfter(filters, Tokens(2, 'a')), ElementsAre('a', kEos));
+  EXPECT_THAT(AllowedAfter(filters, Tokens(100000, 'a')), ElementsAre());
 }
 
 class GrammarServiceTest : public testing::Test {

@@ -89,9 +89,9 @@ TEST(RequestsTest, CompletionErrorsNameTheField) {
            {R"("stream_options": {"include_usage": "yes"})", "stream_options.include_usage is a string"},
            {R"("suffix": "x")", "suffix is not supported"},
            {R"("best_of": 3)", "best_of"},
-           {R"("response_format": {"type": "json_object"})", "response_format"},
+           {R"("response_format": {"type": "json_schema"})", "response_format.json_schema is missing"},
            {R"("response_format": "json")", "response_format"},
-           {R"("structured_outputs": {"regex": "a"})", "structured_outputs is not supported"},
+           {R"("structured_outputs": {"regex": 1})", "structured_outputs.regex"},
            {R"("a": })", "invalid JSON"},
        }) {
     EXPECT_THAT(Completion(fields), FailsWith(message)) << fields;
