@@ -35,7 +35,9 @@ class Row:
     def check_counts(self, server: str, point: Any, requests: int) -> None:
         counts = point["total_input_tokens"], point["total_output_tokens"]
         if counts != (requests * self.input_tokens, requests * self.output_tokens):
-            raise BenchmarkError(f"{server} counted {counts[0]:,} tokens in and {counts[1]:,} out for {requests} requests")
+            raise BenchmarkError(
+                f"{server} counted {counts[0]:,} tokens in and {counts[1]:,} out for {requests} requests"
+            )
 
 
 @contextlib.contextmanager

@@ -93,11 +93,13 @@ def serve_baton(options: argparse.Namespace, model: Path) -> Iterator[str]:
         yield router.url
 
 
-def serve_vllm(options: argparse.Namespace, model: Path) -> contextlib.AbstractContextManager[str]:
+@contextlib.contextmanager
+def serve_vllm(options: argparse.Namespace, model: Path) -> Iterator[str]:
     shape = SHAPES[options.shape]
     kv_bytes = KV_TOKENS * shape.layers * 2 * KV_HEADS * shape.head_dim * 2
     command = [*options.vllm, "serve", str(model), *shared_flags(options), f"--kv-cache-memory-bytes={kv_bytes}"]
-    return serve_peer("vLLM", command, options.vllm_log or model.with_name("vllm.log"), VLLM_ENVIRONMENT)
+    with serve_peer("vLLM", command, options.vllm_log or model.with_name("vllm.log"), VLLM_ENVIRONMENT) as url:
+        yield url
 
 
 def load(options: argparse.Namespace, url: str, row: Row, requests: int, *flags: str) -> Any:

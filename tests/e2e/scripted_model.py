@@ -27,7 +27,8 @@ TEMPLATE = """
     {%- if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}
     {{- message.tool_call_id | default('') }}{{ message.content }}
     {%- for call in message.tool_calls | default([]) %}
-        {{- call.id }}<tool_call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+        {{- call.id }}<tool_call>{"name": "{{ call.function.name }}", "arguments":
+        {{- call.function.arguments | tojson }}}
     {%- endfor %}<|end|>
 {%- endfor %}
 {%- if add_generation_prompt %}
