@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.e2e.traffic")
+
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

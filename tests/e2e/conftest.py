@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.e2e.traffic")
-
-from tests.e2e.cluster import Cluster  # noqa: E402
-from tests.e2e.scripted_model import write_scripted_model  # noqa: E402
-from tests.e2e.stubs import generate_client  # noqa: E402
-from tests.e2e.traffic import TINY_CONFIG, TINY_FLAGS  # noqa: E402
+from tests.e2e.cluster import Cluster
+from tests.e2e.scripted_model import write_scripted_model
+from tests.e2e.stubs import generate_client
+from tests.e2e.traffic import TINY_CONFIG, TINY_FLAGS
 
 
 def pytest_addoption(parser):

@@ -17,12 +17,12 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from tests.e2e import test_cli, test_grpc
+from tests.e2e import test_cli
 from tests.e2e.certificates import CLIENT, LOOPBACK, SERVER, Authority, Caller, Identity, Secret, key_pem
 from tests.e2e.cluster import HTTP, Service, wait_for
 from tests.e2e.traffic import TINY_CONFIG, TINY_FLAGS, new_request
 
-pb, program, baton = test_grpc.pb, test_cli.program, test_cli.baton
+program, baton = test_cli.program, test_cli.baton
 
 KEY = "the-right-key"
 EXPIRED = (-2, -1)

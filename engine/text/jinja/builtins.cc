@@ -47,7 +47,8 @@ Value IsCallable(const Value& value, Args /*args*/) {
 }
 
 Value IsFilter(const Value& name, Args /*args*/) {
-  return Value::Bool(CheckKey(name).is_string() && FindFilter(name.text()) != nullptr);
+  CheckKey(name);
+  return Value::Bool(name.is_string() && FindFilter(name.text()) != nullptr);
 }
 
 Value IsTest(const Value& name, Args args);
@@ -101,7 +102,8 @@ constexpr auto kTests = std::to_array<Builtin>({
 });
 
 Value IsTest(const Value& name, Args /*args*/) {
-  return Value::Bool(CheckKey(name).is_string() && FindBuiltin(kTests, name.text()) != nullptr);
+  CheckKey(name);
+  return Value::Bool(name.is_string() && FindBuiltin(kTests, name.text()) != nullptr);
 }
 
 }  // namespace

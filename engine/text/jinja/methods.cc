@@ -24,7 +24,8 @@ Value ValueOf(const Entry& entry) { return entry.value; }
 Value PairOf(const Entry& entry) { return Value::Tuple({entry.key, entry.value}); }
 
 Value Get(const Value& self, Args args) {
-  const Value* value = self.Find(CheckKey(args[0]));
+  CheckKey(args[0]);
+  const Value* value = self.Find(args[0]);
   return value != nullptr ? *value : args[1];
 }
 

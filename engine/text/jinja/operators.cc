@@ -113,7 +113,10 @@ Value Multiply(const Value& a, const Value& b) {
 
 bool Contains(const Value& container, const Value& item) {
   if (container.is_string()) return Find(container.text(), item.text()) != std::string_view::npos;
-  if (container.is_dict()) return container.Find(CheckKey(item)) != nullptr;
+  if (container.is_dict()) {
+    CheckKey(item);
+    return container.Find(item) != nullptr;
+  }
   if (container.is_undefined()) return false;
   if (!container.has_items()) Fail("cannot look for an item in ", container.Describe());
   return std::ranges::any_of(container.items(), [&](const Value& candidate) {

@@ -95,8 +95,9 @@ Value GroupBy(const Value& input, Args args) {
   for (size_t i = 0; i < order.size();) {
     const size_t first = order[i];
     std::vector<Value> members = {list.items()[first]};
-    while (++i < order.size() && Equal(keys[order[i]], keys[first]))
+    for (++i; i < order.size() && Equal(keys[order[i]], keys[first]); ++i) {
       members.push_back(list.items()[order[i]]);
+    }
     const Value grouper = Follow(list.items()[first], args[0], args[1]);
     groups.push_back(Value::Tuple({grouper, Value::List(std::move(members))}).As(Flavor::kGroup));
   }

@@ -219,9 +219,8 @@ const Value& Value::Defined() const {
   return *this;
 }
 
-const Value& CheckKey(const Value& key) {
+void CheckKey(const Value& key) {
   if (key.kind() == Kind::kList || key.is_dict()) Fail(key.Describe(), " cannot be a dict's key");
-  return key;
 }
 
 const Value* FindEntry(std::span<const Entry> entries, const Value& key) {

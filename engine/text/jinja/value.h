@@ -135,7 +135,7 @@ struct Entry {
 };
 
 // Fails on what Python cannot hash.
-const Value& CheckKey(const Value& key);
+void CheckKey(const Value& key);
 const Value* FindEntry(std::span<const Entry> entries, const Value& key);
 // A repeated key keeps its first place and its last value.
 void SetEntry(std::vector<Entry>& entries, const Value& key, Value value);

@@ -62,6 +62,7 @@ absl::StatusOr<ServerFacts> ReadFacts(const Json& page, const WorkerFlags& flags
 
 std::string Describe(const ServerFacts& server, const Calibration& calibration) {
   std::vector<double> errors;
+  errors.reserve(calibration.timings.size());
   for (const Timing& timing : calibration.timings) {
     errors.push_back(100 * std::abs(PredictSeconds(calibration.costs, timing) / timing.seconds - 1));
   }

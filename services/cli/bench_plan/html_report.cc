@@ -45,6 +45,7 @@ void AddFleets(const Plan& plan, const Plot& plot, bool split, bench::Chart& cha
     if (leader.first == nullptr || ServesBetter(each, *leader.first)) leader = {&each, at};
   }
   std::vector<Position> line;
+  line.reserve(best.size());
   for (const auto& [size, leader] : best) line.push_back(leader.second);
   chart.AddLine(line, style);
 }

@@ -119,6 +119,7 @@ class Prober {
     } while (repeats.size() < kRepeats && client_.Now() < deadline);
     const auto median = [&](double Observation::* field) {
       std::vector<double> samples;
+      samples.reserve(repeats.size());
       for (const Observation& repeat : repeats) samples.push_back(repeat.*field);
       return Median(std::move(samples));
     };
@@ -168,6 +169,7 @@ class Prober {
     double settled = 0;
     for (const Reply& reply : replies_) settled = std::max(settled, TimeOfToken(reply, kSettlingTokens));
     std::vector<int> goals;
+    goals.reserve(replies_.size());
     for (const Reply& reply : replies_) {
       goals.push_back(streams == 1 ? max_tokens : TokensAt(reply, settled) + kTimedTokens);
     }

@@ -45,6 +45,7 @@ class Search {
       }
     }
     std::vector<Prediction> predictions;
+    predictions.reserve(tried_.size());
     for (auto& [fleet, prediction] : tried_) predictions.push_back(std::move(prediction));
     std::ranges::stable_sort(predictions, {}, [](const Prediction& each) { return each.fleet.size(); });
     return predictions;

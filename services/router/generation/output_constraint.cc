@@ -46,7 +46,7 @@ absl::Status AddResponseFormat(const Json& format, std::vector<Demand>& demands)
 }
 
 // vLLM names the same kinds with the prefix "guided_", and with none inside structured_outputs.
-absl::Status AddKinds(JsonFields fields, std::string_view prefix, std::vector<Demand>& demands) {
+absl::Status AddKinds(const JsonFields& fields, std::string_view prefix, std::vector<Demand>& demands) {
   for (const std::string_view kind : {"json", "regex", "choice", "grammar", "json_object"}) {
     const std::string name = absl::StrCat(prefix, kind);
     const Json* value = fields.Find(name);
