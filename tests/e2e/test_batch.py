@@ -100,9 +100,11 @@ def test_pipes_and_an_interrupt(build_dir, scripted):
     endless = line("endless", {"prompt": "a", "max_tokens": 8000, "n": 128, "ignore_eos": True}, "/v1/completions")
     command = [build_dir / "bin/baton", "batch", "-i", "-", "-o", "-", "--url", scripted.url, "--api-key=secret"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        process.stdin.write(f"{line('quick')}\n{endless}\n")
-        process.stdin.close()
+        print(line("quick"), file=process.stdin, flush=True)
         assert json.loads(process.stdout.readline())["custom_id"] == "quick"
+        # Only now, because it fills the pool.
+        print(endless, file=process.stdin)
+        process.stdin.close()
         wait_for(lambda: scripted.router.metrics()("vllm:num_requests_running") == 1)
         process.send_signal(signal.SIGINT)
         assert process.stdout.read() == ""
