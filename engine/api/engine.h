@@ -8,11 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "engine/api/engine_options.h"
+#include "engine/core/adapters.h"
 #include "engine/core/cache_events.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/request.h"
@@ -31,6 +33,8 @@ struct EngineInfo {
   int block_size = 0;
   int num_blocks = 0;
   int kv_cache_tokens = 0;
+  int adapter_slots = 0;
+  std::vector<AdapterInfo> first_adapters;
 };
 
 // Every method is thread-safe and returns at once. Calls take effect in the order in which they were made.
@@ -73,6 +77,11 @@ class Engine {
   virtual void Cancel(RequestId id) = 0;
   // Ends one choice, as when the router has found a stop string. The request finishes when none is left.
   virtual void CancelChoice(RequestId id, int choice_index) = 0;
+
+  // Loads or unloads an adapter, on a thread that holds up no step, and there gives `done` the outcome and
+  // all the adapters that have a name. Requests that are using an unloaded one finish with it.
+  using AdapterCallback = absl::AnyInvocable<void(const absl::Status&, std::vector<AdapterInfo>)>;
+  virtual void UpdateAdapter(AdapterOrder order, AdapterCallback done) = 0;
 
   // A stream to or from another worker has been opened. Messages may be sent to it from now on.
   virtual void AddPeer(PeerId peer) = 0;

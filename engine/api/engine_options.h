@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace baton {
 
@@ -12,6 +13,12 @@ struct EngineOptions {
   std::string revision = "main";
   bool dummy_weights = false;  // --load-format dummy
   bool fp8_weights = false;    // --quantization fp8
+
+  std::vector<std::string> lora_modules;  // Each is NAME=SOURCE, or JSON with "name" and "path".
+  bool enable_lora = false;
+  // With `enable_lora`, the room for adapters. Either way, it grows to fit `lora_modules`.
+  int max_loras = 4;
+  int max_lora_rank = 16;
 
   std::string device = "auto";  // "auto", "cpu", "cuda" or "cuda:N".
   std::optional<int> threads;   // Unset: the cores that this process may use.

@@ -1,1 +1,1 @@
-baton_library(baton_backend PUBLIC baton_core)
+baton_library(baton_backend PUBLIC baton_core baton_kernels)

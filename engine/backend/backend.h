@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "engine/backend/adapter_site.h"
 #include "engine/core/host_copies.h"
 #include "engine/core/kv_layout.h"
 #include "engine/core/step.h"
@@ -58,6 +59,7 @@ struct Matrix {
   int columns = 0;
   MatrixFormat format = MatrixFormat::kBf16;
   const void* scales = nullptr;
+  AdapterSite adapter;
 };
 
 // A norm's weight or a bias.
@@ -112,7 +114,7 @@ class Ops {
   // residual += update; out = RmsNorm(residual). `out` may be `update`.
   virtual void AddRmsNorm(Activation update, Activation residual, const Vector& weight, float epsilon,
                           Activation out) = 0;
-  // out = in x weight^T + bias.
+  // out = in x weight^T + bias, plus what each row's adapter has at the weight's site.
   virtual void Linear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
                       Activation out) = 0;
   // out = silu(gate) * up, where a row of `gate_up` is all of gate, then all of up.
@@ -183,6 +185,12 @@ class Backend {
 
   // The host tier's memory, if there is to be one. On a GPU it is pinned.
   virtual absl::Status AllocateHostPool(uint64_t bytes) = 0;
+
+  // Slots of `slot_values` each, if any matrix has an AdapterSite.
+  virtual absl::Status AllocateAdapters(int slots, int64_t slot_values) = 0;
+  // Fills a slot that no step in flight uses, and blocks until that is done. Called by one thread at a time,
+  // perhaps during Launch and Wait.
+  virtual absl::Status WriteAdapter(int slot, std::span<const uint16_t> values) = 0;
 
   // Allocates the pool, checks that the kernels can run `forward`, and warms up. Afterwards the back end
   // allocates no device memory and loads no kernel.

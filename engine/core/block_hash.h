@@ -26,11 +26,13 @@ class BlockHasher {
   int interval_tokens() const { return interval_; }
 
   // Extends `chain` to cover the whole intervals of `tokens`. Those that reach beyond `prompt_length`, if it
-  // is given, also hash it.
+  // is given, also hash it. `adapter` is as in Request.
   void Extend(std::span<const TokenId> tokens, std::optional<int> prompt_length, std::string_view salt,
-              HashChain& chain);
+              HashChain& chain, std::string_view adapter = {});
 
  private:
+  BlockHash Root(std::string_view salt, std::string_view adapter);
+
   int interval_;
   Sha256 sha256_;
 };

@@ -43,10 +43,10 @@ KvCache::KvCache(KvLayout layout, Options options)
 }
 
 void KvCache::Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt,
-                   HashChain& chain) {
+                   HashChain& chain, std::string_view adapter) {
   if (!options_.prefix_caching) return;
   hasher_.Extend(tokens, options_.hash_prompt_length ? std::optional(prompt_length) : std::nullopt, salt,
-                 chain);
+                 chain, adapter);
 }
 
 const BlockHash& KvCache::HashOfBlock(const HashChain& chain, int group, int index) const {

@@ -71,7 +71,8 @@ class KvCache {
   CacheEvents TakeEvents() { return events_.Take(); }
 
   // Extends `chain` to cover `tokens`.
-  void Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt, HashChain& chain);
+  void Hash(std::span<const TokenId> tokens, int prompt_length, std::string_view salt, HashChain& chain,
+            std::string_view adapter = {});
   // The longest length, up to `limit`, at which every group can resume from cached blocks.
   int CachedTokens(const HashChain& chain, int limit, Tiers tiers = Tiers::kPoolAndHost) const;
   bool Contains(int group, const BlockHash& hash, Tiers tiers = Tiers::kPoolAndHost) const;

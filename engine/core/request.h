@@ -69,6 +69,7 @@ struct Request {
   int priority = 0;  // Lower is sooner.
   std::string cache_salt;
   std::shared_ptr<const Constraint> constraint;  // Or null.
+  std::string adapter;                           // The digest of a LoRA adapter. Empty for the base model.
 };
 
 struct RequestLimits {

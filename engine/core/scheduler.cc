@@ -41,6 +41,11 @@ void Scheduler::Add(RequestId id, Request request, Route route, Instant now) {
   job->arrived = now;
   job->unfinished_choices = static_cast<int>(job->request.choices.size());
   CHECK(jobs_.try_emplace(id, job).second);
+  if (!job->request.adapter.empty()) {
+    if (options_.find_adapter) job->adapter = options_.find_adapter(job->request.adapter);
+    if (job->adapter == nullptr)
+      return Fail(*job, absl::UnavailableError("it does not have the LoRA adapter"));
+  }
   if (job->request.constraint != nullptr) {
     news_.grammar_orders.push_back({id, job->request.constraint, job->request.sampling.stop_token_ids});
   }
@@ -152,7 +157,8 @@ std::vector<SequencePtr> Scheduler::Split(const SequencePtr& sequence) {
 
 void Scheduler::Advance(Sequence& sequence, int computed) {
   const Job& job = *sequence.job;
-  cache_.Hash(sequence.tokens, job.prompt_length(), job.request.cache_salt, sequence.hashes);
+  cache_.Hash(sequence.tokens, job.prompt_length(), job.request.cache_salt, sequence.hashes,
+              job.request.adapter);
   cache_.Advance(*sequence.blocks, sequence.hashes, computed);
 }
 

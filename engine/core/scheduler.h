@@ -12,6 +12,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "engine/core/adapters.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/instant.h"
 #include "engine/core/kv_cache.h"
@@ -48,6 +49,7 @@ class Scheduler {
     StepLimits limits;
     int max_steps_in_flight = 2;  // 1 or 2.
     KvCache::Options cache;
+    AdapterFinder find_adapter;  // Null if there are none.
   };
 
   // What has happened since the last TakeNews.
@@ -62,7 +64,7 @@ class Scheduler {
   // The layout holds a sequence of limits.max_positions.
   Scheduler(KvLayout layout, const Options& options);
 
-  // The request is valid, and its id is new.
+  // The request is valid, and its id is new. It ends as Unavailable if its adapter is not here.
   void Add(RequestId id, Request request, Route route, Instant now);
   void Cancel(RequestId id);
   void CancelChoice(RequestId id, int choice);

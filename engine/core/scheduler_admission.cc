@@ -96,7 +96,8 @@ bool Scheduler::Admit(const SequencePtr& sequence, bool step_has_room, Instant n
   const int first_needed = job.wants_prompt_logprobs() && !job.route.prefill_peer
                                ? static_cast<int>(job.report.logprobs.size())
                                : sequence->known_tokens() - 1;
-  cache_.Hash(sequence->tokens, job.prompt_length(), job.request.cache_salt, sequence->hashes);
+  cache_.Hash(sequence->tokens, job.prompt_length(), job.request.cache_salt, sequence->hashes,
+              job.request.adapter);
   const int cached = cache_.CachedTokens(sequence->hashes, first_needed);
   const bool remote = job.route.prefill_peer && cached < job.prompt_length();
   if (remote ? !RemotePromptsHaveRoom() : !step_has_room) return false;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/ids.h"
+#include "engine/core/adapters.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/instant.h"
 #include "engine/core/kv_cache.h"
@@ -41,6 +42,7 @@ struct Job {
   Rank rank;
   Instant arrived;
   int unfinished_choices = 0;
+  AdapterLease adapter;  // Null for the base model.
 
   PromptReport report;
   bool admitted = false;        // So report.queue_seconds is known.

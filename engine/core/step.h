@@ -30,6 +30,7 @@ struct Span {
   // Whether these are prompt positions; a span never holds both kinds. The attention kernel is chosen by this
   // alone, never by `num_rows`: a prompt span may have one row, and a generated span hundreds (a replay).
   bool is_prompt = false;
+  int32_t adapter = -1;  // If not negative, the slot of the LoRA adapter that these rows use.
 };
 
 // The block tables of one cache group, for all spans.
@@ -105,6 +106,9 @@ struct StepPlan {
   std::vector<LogitEdit> edits;
   std::vector<MaskOrder> masks;  // At most one per logit row. Back ends do not read these.
 
+  bool has_adapters() const {
+    return std::ranges::any_of(spans, [](const Span& span) { return span.adapter >= 0; });
+  }
   bool needs_masks() const {
     return std::ranges::any_of(samples, [](const Sample& sample) { return sample.mask >= 0; });
   }

@@ -23,7 +23,8 @@ void AppendRows(const Run& run, StepPlan& plan) {
   plan.spans.push_back({.first_row = Count(plan.tokens),
                         .num_rows = run.end - run.first,
                         .first_position = run.first,
-                        .is_prompt = run.is_prompt()});
+                        .is_prompt = run.is_prompt(),
+                        .adapter = sequence.job->adapter != nullptr ? *sequence.job->adapter : -1});
   for (int position = run.first; position < run.end; ++position) {
     plan.tokens.push_back(TokenAt(sequence, position));
   }

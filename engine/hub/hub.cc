@@ -28,6 +28,8 @@ constexpr std::string_view kConfig = "config.json";
 constexpr std::string_view kTokenizer = "tokenizer.json";
 constexpr std::string_view kSingleFile = "model.safetensors";
 constexpr std::string_view kIndex = "model.safetensors.index.json";
+constexpr std::string_view kAdapterConfig = "adapter_config.json";
+constexpr std::string_view kAdapterWeights = "adapter_model.safetensors";
 
 // The config comes last, so that an interrupted download never looks like a model that lacks the rest.
 constexpr auto kMetadataFiles = std::to_array<std::string_view>(
@@ -81,6 +83,7 @@ class Fetcher {
         remote_(settings, repo) {}
 
   absl::StatusOr<fs::path> Fetch(ModelFiles files) {
+    if (files == ModelFiles::kAdapter) return FetchAdapter();
     ABSL_ASSIGN_OR_RETURN(resolution_, ResolveOncePerProcess());
     ABSL_RETURN_IF_ERROR(resolution_.listing ? DownloadMetadata(*resolution_.listing)
                                              : CheckCachedMetadata());
@@ -91,19 +94,34 @@ class Fetcher {
   }
 
  private:
+  // Resolved each time, since a running worker may be told to load a newer commit.
+  absl::StatusOr<fs::path> FetchAdapter() {
+    ABSL_ASSIGN_OR_RETURN(resolution_, Resolve(kAdapterConfig));
+    for (const std::string_view file : {kAdapterWeights, kAdapterConfig}) {
+      if (resolution_.listing && !resolution_.listing->files.contains(file)) {
+        return absl::NotFoundError(
+            absl::StrCat("it has no ", file, "; choose a PEFT adapter in safetensors"));
+      }
+      ABSL_RETURN_IF_ERROR(Require(file));
+    }
+    if (resolution_.listing) RecordCommit();
+    return cache_.Snapshot(resolution_.commit);
+  }
+
   absl::StatusOr<Resolution> ResolveOncePerProcess() {
     static std::mutex mutex;
     static absl::NoDestructor<std::map<std::array<std::string, 3>, Resolution>> resolved;
     const std::scoped_lock lock(mutex);
     const std::array key = {settings_.cache.string(), repo_, revision_};
     if (const auto earlier = resolved->find(key); earlier != resolved->end()) return earlier->second;
-    ABSL_ASSIGN_OR_RETURN(Resolution resolution, Resolve());
+    ABSL_ASSIGN_OR_RETURN(Resolution resolution, Resolve(kConfig));
     return (*resolved)[key] = std::move(resolution);
   }
 
-  absl::StatusOr<Resolution> Resolve() {
+  // A cached snapshot counts only if it has `last_file`.
+  absl::StatusOr<Resolution> Resolve(std::string_view last_file) {
     std::optional<std::string> cached = cache_.FindCommit(revision_);
-    if (cached && !cache_.Has(*cached, kConfig)) cached.reset();
+    if (cached && !cache_.Has(*cached, last_file)) cached.reset();
 
     if (settings_.offline || (cached && !cache_.AcceptsWrites())) {
       const absl::Status why = absl::FailedPreconditionError(
@@ -129,10 +147,14 @@ class Fetcher {
         cache_.RecordAbsent(listing.commit, file).IgnoreError();
       }
     }
-    // This run needs neither record, and a cache that users share may refuse them.
-    const absl::Status recorded = cache_.RecordCommit(revision_, listing.commit);
-    LOG_IF(WARNING, !recorded.ok()) << repo_ << " will not be found offline: " << recorded.message();
+    RecordCommit();
     return absl::OkStatus();
+  }
+
+  // This run needs no record, and a cache that users share may refuse one.
+  void RecordCommit() {
+    const absl::Status recorded = cache_.RecordCommit(revision_, resolution_.commit);
+    LOG_IF(WARNING, !recorded.ok()) << repo_ << " will not be found offline: " << recorded.message();
   }
 
   // Other tools fetch single files and mark no absences, so a missing optional file proves nothing.
@@ -186,7 +208,8 @@ absl::StatusOr<std::filesystem::path> FetchModel(std::string_view name_or_folder
   const std::filesystem::file_status status = std::filesystem::status(local, error);
   if (std::filesystem::is_directory(status)) return local;
   if (std::filesystem::exists(status)) {
-    return InvalidArgument("model ", name_or_folder, " is a file; give the folder that holds config.json");
+    return InvalidArgument("model ", name_or_folder, " is a file; give the folder that holds ",
+                           files == ModelFiles::kAdapter ? hub::kAdapterConfig : hub::kConfig);
   }
   if (!hub::IsRepoName(name_or_folder)) {
     if (std::filesystem::status_known(status)) return hub::ExplainBadName(name_or_folder);

@@ -220,6 +220,13 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder) {
   return checkpoint;
 }
 
+absl::StatusOr<Checkpoint> Checkpoint::OpenFile(const fs::path& folder, const std::string& name) {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = folder;
+  ABSL_RETURN_IF_ERROR(checkpoint.AddFile(name));
+  return checkpoint;
+}
+
 absl::Status Checkpoint::AddFile(const std::string& name) {
   const fs::path path = folder_ / name;
   ABSL_ASSIGN_OR_RETURN(const Mapping mapping, MapFile(path));

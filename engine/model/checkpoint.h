@@ -31,6 +31,9 @@ class Checkpoint {
   // headers against their sizes. Reads no weights.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder);
 
+  // Likewise for the one file `name`.
+  static absl::StatusOr<Checkpoint> OpenFile(const std::filesystem::path& folder, const std::string& name);
+
   // Fails unless the tensor is there, with this shape, in bf16, fp16 or fp32. Only a two-dimensional tensor
   // has several rows. Like `tensors`, the result points into the mapping and lives as long as the checkpoint.
   absl::StatusOr<HostTensor> Get(std::string_view name, std::span<const int64_t> shape) const;

@@ -1,10 +1,8 @@
 #include "engine/model/fp8_scales.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -12,6 +10,7 @@
 
 #include "base/numbers.h"
 #include "base/status.h"
+#include "engine/backend/tensor_values.h"
 
 namespace baton {
 namespace {
@@ -32,16 +31,6 @@ std::optional<std::string> FindWeightScales(const Checkpoint& checkpoint, std::s
   return FindTensor(checkpoint, module, {"weight_scale", "weight_scale_inv"});
 }
 
-float ReadValue(DType type, const std::byte* value) {
-  uint32_t bits = 0;
-  std::memcpy(&bits, value, SizeOf(type));
-  if (type != DType::kF16) return std::bit_cast<float>(type == DType::kBf16 ? bits << 16 : bits);
-  const uint32_t magnitude = bits & 0x7fff;
-  const float size = magnitude >= 0x7c00 ? std::bit_cast<float>(magnitude << 13 | 0x7f800000)
-                                         : std::bit_cast<float>(magnitude << 13) * 0x1p112F;
-  return bits == magnitude ? size : -size;
-}
-
 // Makers pad a shape with axes of 1 as they please.
 Shape Squeezed(Shape shape) {
   std::erase(shape, 1);
@@ -55,8 +44,8 @@ absl::StatusOr<std::vector<float>> ReadScales(const Checkpoint& checkpoint, cons
       const HostTensor tensor,
       checkpoint.Get(name, Squeezed(stored.shape) == Squeezed(shape) ? stored.shape : shape));
   std::vector<float> scales;
-  for (size_t offset = 0; offset < stored.bytes.size(); offset += SizeOf(tensor.type)) {
-    const float scale = scales.emplace_back(ReadValue(tensor.type, tensor.data + offset));
+  for (size_t index = 0; index < stored.bytes.size() / SizeOf(tensor.type); ++index) {
+    const float scale = scales.emplace_back(ReadValue(tensor, index));
     if (!std::isfinite(scale) || scale < 0) {
       return InvalidArgument(
           stored.file, ": tensor ", name, " holds ", scale,

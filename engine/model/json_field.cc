@@ -67,6 +67,8 @@ bool JsonField::is_set() const { return exists() && !value_->is_null(); }
 
 bool JsonField::is_list() const { return exists() && value_->is_array(); }
 
+bool JsonField::is_string() const { return exists() && value_->is_string(); }
+
 JsonField JsonField::Child(const Json* value, std::string_view key) const {
   return {document_, value, absl::StrCat(path_, path_.empty() ? "" : ".", key), std::string(key)};
 }

@@ -31,6 +31,7 @@ class JsonField {
   bool exists() const { return value_ != nullptr; }
   bool is_set() const;  // It exists and is not null.
   bool is_list() const;
+  bool is_string() const;
 
   // Each finds nothing in a field that is not set.
   JsonField operator[](std::string_view key) const;

@@ -116,12 +116,17 @@ std::string DescribeQuantization(const ModelConfig& config) {
   return DescribeFormats(CreateModel(config)->Weights(), config.quantization);
 }
 
+AdapterLayout MakeAdapterLayout(const ModelConfig& config, int max_adapter_rank) {
+  return PlaceAdapters(CreateModel(config)->Weights(), max_adapter_rank);
+}
+
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelConfig& config, const Checkpoint* checkpoint,
-                                                 int max_positions, Backend& backend) {
+                                                 int max_positions, Backend& backend, int max_adapter_rank) {
   std::unique_ptr<LoadableModel> model = CreateModel(config);
   const WeightTable table = model->Weights();
   ABSL_RETURN_IF_ERROR(checkpoint != nullptr ? LoadWeights(table, config.quantization, *checkpoint, backend)
                                              : LoadDummyWeights(table, config.quantization, backend));
+  if (max_adapter_rank > 0) PlaceAdapters(table, max_adapter_rank);
   ABSL_RETURN_IF_ERROR(model->Allocate(max_positions, backend));
   return model;
 }

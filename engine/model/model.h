@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/backend/backend.h"
 #include "engine/core/kv_layout.h"
+#include "engine/model/adapter_layout.h"
 #include "engine/model/checkpoint.h"
 #include "engine/model/config.h"
 
@@ -34,11 +35,15 @@ uint64_t WeightBytes(const ModelConfig& config);
 // "none", or how many matrices are in each FP8 format.
 std::string DescribeQuantization(const ModelConfig& config);
 
+AdapterLayout MakeAdapterLayout(const ModelConfig& config, int max_adapter_rank);
+
 // Creates the weights, the activations and a RoPE table for `max_positions`. Checks every tensor before it
 // loads any. A null `checkpoint` gives random weights, the same in every process. Neither `config` nor
-// `checkpoint` need outlive the call.
+// `checkpoint` need outlive the call. With `max_adapter_rank`, the matrices have the sites of
+// MakeAdapterLayout.
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelConfig& config, const Checkpoint* checkpoint,
-                                                 int max_positions, Backend& backend);
+                                                 int max_positions, Backend& backend,
+                                                 int max_adapter_rank = 0);
 
 // The fields "weights", "tokenizer", "rope" and "shape", which are equal for workers that may exchange KV.
 // They do not depend on the folder's path or on how the checkpoint is sharded. The weights are sampled, not

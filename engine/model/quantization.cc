@@ -2,9 +2,6 @@
 
 #include <fnmatch.h>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <algorithm>
 #include <memory>
 #include <string_view>
@@ -13,6 +10,7 @@
 #include "base/status.h"
 #include "engine/backend/backend.h"
 #include "engine/model/json_field.h"
+#include "engine/model/module_pattern.h"
 
 namespace baton {
 namespace {
@@ -25,28 +23,6 @@ constexpr std::string_view kOnlyFp8 =
     "the only supported quantisation is FP8 E4M3; use this model in that or unquantised";
 
 bool AnyModule(const std::string& /*module*/) { return true; }
-
-// Like Python's re.match, it need only match the start of a name.
-Matcher ReadPattern(const JsonField& field, std::string_view pattern) {
-  const std::string bounded = absl::StrCat("(*LIMIT_MATCH=10000)", pattern);
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  const std::shared_ptr<pcre2_code> code(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(bounded.data()), bounded.size(), PCRE2_ANCHORED, &error,
-                    &offset, nullptr),
-      pcre2_code_free);
-  if (code == nullptr) {
-    field.Reject("that is not a regular expression");
-    return AnyModule;
-  }
-  return [code](const std::string& module) {
-    pcre2_match_data* match = pcre2_match_data_create(1, nullptr);
-    const int result = pcre2_match(code.get(), reinterpret_cast<PCRE2_SPTR>(module.data()), module.size(), 0,
-                                   0, match, nullptr);
-    pcre2_match_data_free(match);
-    return result >= 0;
-  };
-}
 
 // compressed-tensors names modules by their class, by "re:" and a pattern, or in full.
 Matcher ReadTarget(const JsonField& field) {

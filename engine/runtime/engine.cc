@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <iterator>
 #include <mutex>
 #include <stop_token>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/log/log.h"
 #include "base/status.h"
 #include "engine/core/mask_writer.h"
 #include "engine/core/worker_core.h"
@@ -31,7 +33,8 @@ WorkerCore::Options CoreOptions(const EngineOptions& options, const LoadedModel&
                         .max_steps_in_flight = Backend::kMaxStepsInFlight,
                         .cache = {.prefix_caching = options.enable_prefix_caching,
                                   .hash_prompt_length = !loaded.backend->Info().decode_matches_prefill,
-                                  .host_tokens = loaded.host_tokens}},
+                                  .host_tokens = loaded.host_tokens},
+                        .find_adapter = std::bind_front(&AdapterStore::Find, loaded.adapters.get())},
           .vocab_size = loaded.vocab_size,
           .lease_seconds = options.kv_lease_seconds,
           .peer_timeout_seconds = options.peer_timeout_seconds};
@@ -51,7 +54,9 @@ EngineInfo InfoOf(const EngineOptions& options, const LoadedModel& loaded) {
                      .fingerprint = loaded.fingerprint,
                      .limits = {loaded.vocab_size, loaded.limits.max_positions},
                      .block_size = options.block_size,
-                     .kv_cache_tokens = loaded.pool.tokens};
+                     .kv_cache_tokens = loaded.pool.tokens,
+                     .adapter_slots = loaded.adapters->slots(),
+                     .first_adapters = loaded.adapters->List()};
   for (const CacheGroup& group : loaded.pool.layout.groups) info.num_blocks += group.num_blocks;
   return info;
 }
@@ -119,6 +124,15 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
 
   void CancelChoice(RequestId id, int choice_index) override {
     Post([=, this] { core_.CancelChoice(id, choice_index); });
+  }
+
+  void UpdateAdapter(AdapterOrder order, AdapterCallback done) override {
+    adapter_loader_.Post([this, order = std::move(order), done = std::move(done)]() mutable {
+      const absl::Status status = loaded_.adapters->Update(order);
+      LOG_IF(WARNING, !status.ok()) << status.message();
+      done(status, loaded_.adapters->List());
+      return true;
+    });
   }
 
   void AddPeer(PeerId peer) override {
@@ -271,6 +285,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
 
   // These run threads. They are declared last, so that they stop first.
   GrammarService grammars_;
+  DeviceThread adapter_loader_;
   DeviceThread waiter_;
   std::unique_ptr<DeviceThread> copier_;  // Null without a host tier.
   std::unique_ptr<Transport> transport_;

@@ -56,7 +56,8 @@ std::string DescribeBlocks(const KvLayout& layout) {
   return text;
 }
 
-absl::Status LoadWeights(const EngineOptions& options, const ModelConfig& config, LoadedModel& loaded) {
+absl::Status LoadWeights(const EngineOptions& options, const ModelConfig& config, const AdapterPlan& adapters,
+                         LoadedModel& loaded) {
   const ModelFiles files = options.dummy_weights ? ModelFiles::kMetadata : ModelFiles::kWeights;
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
                         FetchModel(options.model, options.revision, files));
@@ -65,8 +66,11 @@ absl::Status LoadWeights(const EngineOptions& options, const ModelConfig& config
     ABSL_ASSIGN_OR_RETURN(checkpoint, Checkpoint::Open(folder));
   }
   const Checkpoint* const weights = checkpoint ? &*checkpoint : nullptr;
-  ABSL_ASSIGN_OR_RETURN(loaded.model,
-                        LoadModel(config, weights, loaded.limits.max_positions, *loaded.backend));
+  ABSL_ASSIGN_OR_RETURN(loaded.model, LoadModel(config, weights, loaded.limits.max_positions, *loaded.backend,
+                                                adapters.max_rank));
+  ABSL_ASSIGN_OR_RETURN(
+      loaded.adapters,
+      AdapterStore::Create(adapters, MakeAdapterLayout(config, adapters.max_rank), *loaded.backend));
   ABSL_ASSIGN_OR_RETURN(loaded.fingerprint, ModelFingerprint(folder, config, weights));
   return absl::OkStatus();
 }
@@ -131,7 +135,8 @@ absl::StatusOr<LoadedModel> LoadAndStart(const EngineOptions& options) {
   ABSL_RETURN_IF_ERROR(
       CheckWeightsFit(WeightBytes(config), loaded.backend->Memory(), loaded.device.is_gpu, options));
   ABSL_ASSIGN_OR_RETURN(loaded.host_tokens, HostTokens(options, config, loaded));
-  ABSL_RETURN_IF_ERROR(LoadWeights(options, config, loaded));
+  ABSL_ASSIGN_OR_RETURN(const AdapterPlan adapters, PlanAdapters(options));
+  ABSL_RETURN_IF_ERROR(LoadWeights(options, config, adapters, loaded));
   ABSL_RETURN_IF_ERROR(StartBackend(options, config, loaded));
 
   LOG(INFO) << absl::StrFormat("loaded %s on %s in %.1f s: %s of weights, %s of KV cache for %s tokens",

@@ -10,6 +10,7 @@
 #include "engine/api/engine_options.h"
 #include "engine/backend/backend.h"
 #include "engine/model/model.h"
+#include "engine/runtime/adapter_store.h"
 #include "engine/runtime/device.h"
 #include "engine/runtime/memory_plan.h"
 
@@ -20,6 +21,7 @@ struct LoadedModel {
   Device device;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
+  std::unique_ptr<AdapterStore> adapters;
   int vocab_size = 0;
   StepLimits limits;
   PoolPlan pool;

@@ -21,6 +21,7 @@
 #include "kernels/cpu/fp8-inl.h"
 #include "kernels/cpu/fp8_linear-inl.h"
 #include "kernels/cpu/linear-inl.h"
+#include "kernels/cpu/low_rank-inl.h"
 #include "kernels/cpu/rowwise-inl.h"
 
 namespace baton::cpu::HWY_NAMESPACE {
@@ -31,6 +32,7 @@ static Kernels TargetKernels() {
           .strip_outputs = kStripOutputs,
           .linear = Linear,
           .fp8_linear = Fp8Linear,
+          .add_low_rank = AddLowRank,
           .round_to_scaled_fp8 = RoundToScaledFp8,
           .rms_norm = RmsNorm,
           .add = AddTo,

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "kernels/cpu/bf16.h"
+#include "kernels/bf16.h"
 #include "kernels/cpu/fp8.h"
 #include "kernels/cpu/layouts.h"
 
@@ -52,6 +52,21 @@ struct Fp8LinearParams {
   int first_strip = 0;
   int end_strip = 0;
   Rows out;
+};
+
+// Ranks are taken this many at a time.
+inline constexpr int kRankStep = 4;
+
+// out += in x down^T x up, for one row.
+struct LowRankParams {
+  const float* in = nullptr;
+  int inputs = 0;
+  const Bf16* down = nullptr;  // [rank][inputs]
+  const Bf16* up = nullptr;    // [rank][outputs], with rows `up_stride` apart.
+  ptrdiff_t up_stride = 0;
+  int rank = 0;  // A multiple of kRankStep.
+  int outputs = 0;
+  float* out = nullptr;
 };
 
 // out = in / sqrt(mean(in^2) + epsilon) * weight, for one row. `out` may be `in`.
@@ -106,6 +121,7 @@ struct Kernels {
 
   void (*linear)(const LinearParams&) = nullptr;
   void (*fp8_linear)(const Fp8LinearParams&) = nullptr;
+  void (*add_low_rank)(const LowRankParams&) = nullptr;
   // out = FromFp8(ToFp8(in / scale)) * scale, with the Fp8Scale of these values.
   void (*round_to_scaled_fp8)(const float* in, int size, float* out) = nullptr;
   void (*rms_norm)(const NormParams&) = nullptr;

@@ -42,6 +42,8 @@ void AddModelFlags(FlagSet& flags, RouterOptions& options) {
       .Check([](std::string_view name) { return ReasoningFormatNamed(name).status(); });
   flags.Add("--enable-auto-tool-choice", &options.enable_auto_tool_choice,
             "Tool calls are read in the model's own format");
+  flags.Add("--allow-runtime-lora-updating", &options.allow_runtime_lora_updating,
+            "Any client with a key may load and unload LoRA adapters");
 }
 
 void AddServingFlags(FlagSet& flags, RouterOptions& options) {

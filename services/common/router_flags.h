@@ -19,6 +19,7 @@ struct RouterOptions {
   std::optional<std::string> tool_call_parser;
   std::optional<std::string> reasoning_parser;
   bool enable_auto_tool_choice = true;
+  bool allow_runtime_lora_updating = false;
 
   std::string host = "127.0.0.1";
   int port = 8000;

@@ -235,6 +235,7 @@ wire::Request ToWire(const Request& request) {
   WriteAll(request.choices, *message.mutable_choices(), WriteChoice);
   message.set_priority(request.priority);
   message.set_cache_salt(request.cache_salt);
+  message.set_adapter(request.adapter);
   if (request.constraint != nullptr) WriteConstraint(*request.constraint, *message.mutable_constraint());
   return message;
 }
@@ -245,7 +246,29 @@ Request FromWire(const wire::Request& message) {
           .choices = ReadAll(message.choices(), ReadChoice),
           .priority = message.priority(),
           .cache_salt = message.cache_salt(),
-          .constraint = message.has_constraint() ? ReadConstraint(message.constraint()) : nullptr};
+          .constraint = message.has_constraint() ? ReadConstraint(message.constraint()) : nullptr,
+          .adapter = message.adapter()};
+}
+
+wire::Adapters ToWire(const std::vector<AdapterInfo>& adapters) {
+  wire::Adapters message;
+  for (const AdapterInfo& adapter : adapters) {
+    wire::Adapters::AdapterInfo& entry = *message.add_all();
+    entry.set_name(adapter.name);
+    entry.set_digest(adapter.digest);
+    entry.set_source(adapter.source);
+    entry.set_loaded_at_run_time(adapter.loaded_at_run_time);
+  }
+  return message;
+}
+
+std::vector<AdapterInfo> FromWire(const wire::Adapters& message) {
+  std::vector<AdapterInfo> adapters;
+  adapters.reserve(message.all_size());
+  for (const wire::Adapters::AdapterInfo& entry : message.all()) {
+    adapters.push_back({entry.name(), entry.digest(), entry.source(), entry.loaded_at_run_time()});
+  }
+  return adapters;
 }
 
 wire::RequestOutput ToWire(const RequestOutput& output) {

@@ -2,9 +2,12 @@
 // needs to build the struct: ValidateRequest and the hand-off judge the values.
 #pragma once
 
+#include <vector>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "baton/cluster/v1/cluster.pb.h"
+#include "engine/core/adapters.h"
 #include "engine/core/handoff_messages.h"
 #include "engine/core/request.h"
 
@@ -21,6 +24,9 @@ Request FromWire(const wire::Request& message);
 
 wire::RequestOutput ToWire(const RequestOutput& output);
 RequestOutput FromWire(const wire::RequestOutput& message);
+
+wire::Adapters ToWire(const std::vector<AdapterInfo>& adapters);
+std::vector<AdapterInfo> FromWire(const wire::Adapters& message);
 
 wire::PeerMessage ToWire(const HandoffMessage& handoff);
 // InvalidArgument for a hello, or a body that this version does not know.

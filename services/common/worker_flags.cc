@@ -40,7 +40,14 @@ void AddModelFlags(FlagSet& flags, WorkerOptions& options) {
         return absl::OkStatus();
       });
   flags.Refuse("--speculative-config", "Baton has no speculative decoding");
-  flags.Refuse("--lora-modules", "Baton has no LoRA adapters; merge the adapter into the model");
+}
+
+void AddLoraFlags(FlagSet& flags, EngineOptions& engine) {
+  flags.Section("LoRA");
+  flags.Add("--lora-modules", &engine.lora_modules, "PEFT adapters, each as NAME=PATH").Verbatim();
+  flags.Add("--enable-lora", &engine.enable_lora, "Keep room for adapters that are loaded at run time");
+  flags.Add("--max-loras", &engine.max_loras, "With --enable-lora, the most adapters at once").Range(1, 1024);
+  flags.Add("--max-lora-rank", &engine.max_lora_rank, "With --enable-lora, their highest rank").Range(1, 512);
 }
 
 void AddDeviceFlags(FlagSet& flags, WorkerOptions& options) {
@@ -131,6 +138,7 @@ void AddWorkerFlags(FlagSet& flags, WorkerOptions& options) {
   AddDeviceFlags(flags, options);
   AddSchedulingFlags(flags, options.engine);
   AddKvFlags(flags, options);
+  AddLoraFlags(flags, options.engine);
   AddLogFlags(flags);
 }
 

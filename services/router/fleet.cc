@@ -91,6 +91,12 @@ void Fleet::FailAll(absl::Status error) {
   });
 }
 
+void Fleet::UpdateAdapter(AdapterOrder order, AdapterUpdates::Done done) {
+  Post([this, order = std::move(order), done = std::move(done)]() mutable {
+    adapter_updates_.Start(std::move(order), std::move(done));
+  });
+}
+
 void Fleet::Inspect(absl::AnyInvocable<void(const Dispatcher&)> read) {
   loop_.Post([this, read = std::move(read)]() mutable { read(dispatcher_); });
 }
@@ -98,6 +104,11 @@ void Fleet::Inspect(absl::AnyInvocable<void(const Dispatcher&)> read) {
 std::optional<RequestLimits> Fleet::Limits() const {
   const std::lock_guard lock(published_mutex_);
   return published_limits_;
+}
+
+std::shared_ptr<const AdaptersByName> Fleet::Adapters() const {
+  const std::lock_guard lock(published_mutex_);
+  return published_adapters_;
 }
 
 absl::Status Fleet::Liveness() const {
@@ -111,6 +122,7 @@ void Fleet::OnAttached(WorkerId id, std::string address, WorkerIdentity identity
   Post([this, id, address = std::move(address), identity = std::move(identity),
         now = MonotonicNow()]() mutable {
     dispatcher_.AddWorker(id, std::move(address), std::move(identity), now);
+    if (dispatcher_.options().spread_adapters) adapter_updates_.CatchUp(id);
     Publish();
   });
 }
@@ -119,6 +131,10 @@ void Fleet::OnMessage(WorkerId id, WorkerNews news) {
   Post([this, id, news = std::move(news), now = MonotonicNow()]() mutable {
     if (news.cache_sequence) dispatcher_.OnCacheEvents(id, *news.cache_sequence, news.cache_events);
     dispatcher_.OnWorkerMessage(id, std::move(news.load), std::move(news.outputs), now);
+    for (const auto& [order, status] : news.adapter_results) adapter_updates_.OnResult(id, order, status);
+    if (!news.adapters) return;
+    dispatcher_.OnAdapters(id, *std::move(news.adapters));
+    Publish();
   });
 }
 
@@ -140,6 +156,7 @@ void Fleet::Post(TaskQueue::Task event) {
 
 void Fleet::CarryOutEffects() {
   effects_scheduled_ = false;
+  for (const AdapterUpdates::Send& send : adapter_updates_.Advance()) links_->Send(send);
   // A delivery can end a choice, which is a further effect.
   for (bool delivered = true; delivered;) {
     Effects effects = dispatcher_.TakeEffects();
@@ -213,6 +230,7 @@ void Fleet::Publish() {
   hashed_block_size_ = dispatcher_.hashed_block_size();
   const std::lock_guard lock(published_mutex_);
   published_limits_ = dispatcher_.workers().Limits();
+  published_adapters_ = std::make_shared<AdaptersByName>(dispatcher_.workers().adapters());
   published_at_ = MonotonicNow();
 }
 

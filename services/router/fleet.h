@@ -16,6 +16,7 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "engine/core/request.h"
+#include "services/router/dispatch/adapter_updates.h"
 #include "services/router/dispatch/dispatcher.h"
 #include "services/router/generation/generation.h"
 #include "services/router/threads.h"
@@ -40,11 +41,15 @@ class Fleet final : private WorkerLinks::Listener {
   void Cancel(GenerationId id);
   // Ends every generation under way with `error`.
   void FailAll(absl::Status error);
+  // Calls `done` on the fleet's thread, once Adapters() shows the result.
+  void UpdateAdapter(AdapterOrder order, AdapterUpdates::Done done);
   // Runs `read` on the fleet's thread.
   void Inspect(absl::AnyInvocable<void(const Dispatcher&)> read);
 
   // Of the ready decode workers. Unset if there is none.
   std::optional<RequestLimits> Limits() const;
+  // Never null.
+  std::shared_ptr<const AdaptersByName> Adapters() const;
   std::vector<UnreachedWorker> Unreached() const { return links_->Unreached(); }
   int64_t unfinished_generations() const { return unfinished_generations_; }
   // An error if the fleet's thread has stopped getting through its work.
@@ -74,6 +79,7 @@ class Fleet final : private WorkerLinks::Listener {
 
   // The fleet's thread only.
   Dispatcher dispatcher_;
+  AdapterUpdates adapter_updates_{dispatcher_.workers()};
   absl::flat_hash_map<RequestId, Owner> owners_;
   absl::flat_hash_map<WorkerId, WorkerState> logged_states_;
   bool effects_scheduled_ = false;
@@ -83,6 +89,7 @@ class Fleet final : private WorkerLinks::Listener {
   std::atomic<int> hashed_block_size_ = 0;
   mutable std::mutex published_mutex_;
   std::optional<RequestLimits> published_limits_;
+  std::shared_ptr<const AdaptersByName> published_adapters_ = std::make_shared<AdaptersByName>();
   absl::Time published_at_ = MonotonicNow();
 
   TaskQueue loop_{1};

@@ -81,12 +81,18 @@ absl::Status Generator::Offload(TaskQueue::Task task) {
 absl::StatusOr<GenerationHandle> Generator::Start(
     const GenerationRequest& request, RequestRecord& record,
     absl::FunctionRef<std::shared_ptr<GenerationSink>(const ServedModel&)> make_sink) {
-  ABSL_ASSIGN_OR_RETURN(HostedModel* const hosted, models_.Find(request.model));
+  ABSL_ASSIGN_OR_RETURN(const ModelCatalog::Target target, models_.Resolve(request.model));
+  HostedModel* const hosted = target.hosted;
   record.model = hosted->name();
+  if (target.adapter) record.adapter = request.model;
   record.prompt = DescribePrompt(request.prompts.front(), hosted->model, reporter_.log_options());
   const std::optional<RequestLimits> limits = hosted->fleet.Limits();
   if (!limits) return NoDecodeWorkerError();
   ABSL_ASSIGN_OR_RETURN(GenerationPlan plan, PlanGeneration(request, hosted->model, *limits));
+  if (target.adapter) {
+    if (target.adapter->digest.empty()) return NoAdapterError();
+    for (Request& planned : plan.requests) planned.adapter = target.adapter->digest;
+  }
 
   const SamplingParams& sampling = plan.requests.front().sampling;
   record.sampling = {.n = request.n,

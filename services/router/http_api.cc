@@ -56,6 +56,8 @@ const HttpApi::Endpoint* HttpApi::FindEndpoint(std::string_view path) {
       {"POST", "/v1/messages/count_tokens", Access::kKey, &HttpApi::OnCountTokens},
       {"POST", "/tokenize", Access::kKey, &HttpApi::OnTokenize},
       {"POST", "/detokenize", Access::kKey, &HttpApi::OnDetokenize},
+      {"POST", "/v1/load_lora_adapter", Access::kKey, &HttpApi::OnUpdateAdapter<true>},
+      {"POST", "/v1/unload_lora_adapter", Access::kKey, &HttpApi::OnUpdateAdapter<false>},
       {"GET", "/v1/models", Access::kKey, &HttpApi::OnModels},
       {"GET", kModelPrefix, Access::kKey, &HttpApi::OnModel},
       {"GET", "/status", Access::kKey, &HttpApi::OnStatus},
@@ -71,11 +73,12 @@ const HttpApi::Endpoint* HttpApi::FindEndpoint(std::string_view path) {
 }
 
 HttpApi::HttpApi(Generator& generator, const ModelCatalog& models, Cors cors,
-                 const prometheus::Registry& registry)
+                 const prometheus::Registry& registry, bool updates_adapters)
     : generator_(generator),
       models_(models),
       cors_(std::move(cors)),
       registry_(registry),
+      updates_adapters_(updates_adapters),
       started_(absl::ToUnixSeconds(absl::Now())) {}
 
 void HttpApi::Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder) {
@@ -126,7 +129,11 @@ void HttpApi::OnModels(HttpRequest& /*request*/, const HttpExchange& exchange) {
   JsonWriter json(body);
   json.BeginObject().Key("object").String("list").Key("data").BeginArray();
   for (const auto& hosted : models_.all()) {
-    for (const std::string& name : hosted->model.names) WriteModel(name, *hosted, json);
+    for (const std::string& name : hosted->model.names) WriteModel(name, {hosted.get()}, json);
+    const std::shared_ptr<const AdaptersByName> adapters = hosted->fleet.Adapters();
+    for (const auto& [name, adapter] : *adapters) {
+      if (!adapter.digest.empty()) WriteModel(name, {hosted.get(), adapter}, json);
+    }
   }
   json.EndArray().EndObject();
   exchange.Reply(JsonResponse(std::move(body)));
@@ -136,11 +143,11 @@ void HttpApi::OnModel(HttpRequest& request, const HttpExchange& exchange) {
   // Some clients escape the slashes in a name.
   const std::string name =
       absl::StrReplaceAll(request.path.substr(kModelPrefix.size()), {{"%2F", "/"}, {"%2f", "/"}});
-  const absl::StatusOr<HostedModel*> hosted = models_.Find(name);
-  if (!hosted.ok()) return exchange.Fail(hosted.status());
+  const absl::StatusOr<ModelCatalog::Target> target = models_.Resolve(name);
+  if (!target.ok()) return exchange.Fail(target.status());
   std::string body;
   JsonWriter json(body);
-  WriteModel(name, **hosted, json);
+  WriteModel(name, *target, json);
   exchange.Reply(JsonResponse(std::move(body)));
 }
 
@@ -274,9 +281,47 @@ absl::StatusOr<std::string> HttpApi::Detokenize(std::string_view body) const {
   return reply;
 }
 
-void HttpApi::WriteModel(std::string_view name, const HostedModel& hosted, JsonWriter& json) const {
+void HttpApi::UpdateAdapter(bool loads, std::string body, const HttpExchange& exchange) {
+  if (!updates_adapters_) {
+    return exchange.Fail(
+        absl::NotFoundError("this route is off; start the router with --allow-runtime-lora-updating"));
+  }
+  const absl::Status queued = generator_.Offload([this, loads, body = std::move(body), exchange] {
+    const absl::Status started = StartAdapterUpdate(loads, body, exchange);
+    if (!started.ok()) exchange.Fail(started);
+  });
+  if (!queued.ok()) exchange.Fail(queued);
+}
+
+absl::Status HttpApi::StartAdapterUpdate(bool loads, std::string_view body,
+                                         const HttpExchange& exchange) const {
+  ABSL_ASSIGN_OR_RETURN(const AdapterRequest request, ParseAdapterRequest(body, loads));
+  const std::string& name = request.order.name;
+  const absl::StatusOr<ModelCatalog::Target> owner = models_.Resolve(name);
+  const absl::StatusOr<HostedModel*> base =
+      owner.ok() && request.base_model.empty() ? owner->hosted : models_.Find(request.base_model);
+  ABSL_RETURN_IF_ERROR(WithContext(base.status(), "base_model_name"));
+  if (owner.ok() && (!owner->adapter || owner->hosted != *base)) {
+    return InvalidArgument("lora_name '", name, "' is a model's name, or that of another model's adapter");
+  }
+  const std::string reply =
+      absl::StrCat("Success: LoRA adapter '", name, loads ? "' is loaded.\n" : "' is unloaded.\n");
+  (*base)->fleet.UpdateAdapter(request.order, [exchange, reply](const absl::Status& status) {
+    if (!status.ok()) return exchange.Fail(status);
+    exchange.Reply({.content_type = "text/plain", .body = reply});
+  });
+  return absl::OkStatus();
+}
+
+void HttpApi::WriteModel(std::string_view name, const ModelCatalog::Target& target, JsonWriter& json) const {
+  const HostedModel& hosted = *target.hosted;
   json.BeginObject().Key("id").String(name).Key("object").String("model").Key("created").Int(started_);
-  json.Key("owned_by").String("baton").Key("root").String(hosted.model.root).Key("parent").Null();
+  json.Key("owned_by").String("baton");
+  if (target.adapter) {
+    json.Key("root").String(target.adapter->source).Key("parent").String(hosted.name());
+  } else {
+    json.Key("root").String(hosted.model.root).Key("parent").Null();
+  }
   json.Key("max_model_len").IntOrNull(MaxModelLen(hosted)).EndObject();
 }
 

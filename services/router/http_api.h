@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -21,7 +22,8 @@ namespace baton::router {
 class HttpApi {
  public:
   // The references must outlive this.
-  HttpApi(Generator& generator, const ModelCatalog& models, Cors cors, const prometheus::Registry& registry);
+  HttpApi(Generator& generator, const ModelCatalog& models, Cors cors, const prometheus::Registry& registry,
+          bool updates_adapters);
 
   // An HttpHandler.
   void Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder);
@@ -43,6 +45,10 @@ class HttpApi {
   void OnDetokenize(HttpRequest& request, const HttpExchange& exchange);
   void OnModels(HttpRequest& request, const HttpExchange& exchange);
   void OnModel(HttpRequest& request, const HttpExchange& exchange);
+  template <bool kLoads>
+  void OnUpdateAdapter(HttpRequest& request, const HttpExchange& exchange) {
+    UpdateAdapter(kLoads, std::move(request.body), exchange);
+  }
   void OnStatus(HttpRequest& request, const HttpExchange& exchange);
   void OnMetrics(HttpRequest& request, const HttpExchange& exchange);
   void OnVersion(HttpRequest& request, const HttpExchange& exchange);
@@ -58,12 +64,15 @@ class HttpApi {
   absl::StatusOr<std::string> CountTokens(std::string_view body) const;
   absl::StatusOr<std::string> Tokenize(std::string_view body) const;
   absl::StatusOr<std::string> Detokenize(std::string_view body) const;
-  void WriteModel(std::string_view name, const HostedModel& hosted, JsonWriter& json) const;
+  void UpdateAdapter(bool loads, std::string body, const HttpExchange& exchange);
+  absl::Status StartAdapterUpdate(bool loads, std::string_view body, const HttpExchange& exchange) const;
+  void WriteModel(std::string_view name, const ModelCatalog::Target& target, JsonWriter& json) const;
 
   Generator& generator_;
   const ModelCatalog& models_;
   const Cors cors_;
   const prometheus::Registry& registry_;
+  const bool updates_adapters_;
   int64_t started_;  // In Unix seconds.
 };
 

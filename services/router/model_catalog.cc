@@ -49,7 +49,8 @@ DispatcherOptions MakeDispatcherOptions(const RouterOptions& options) {
                            .worker_timeout = absl::Seconds(options.worker_timeout_seconds),
                            .placement = {.policy = ParseRoutingPolicy(options.routing_policy),
                                          .max_indexed_blocks = options.max_indexed_blocks,
-                                         .max_prefill_queue_tokens = options.max_prefill_queue_tokens}};
+                                         .max_prefill_queue_tokens = options.max_prefill_queue_tokens},
+                           .spread_adapters = options.allow_runtime_lora_updating};
   for (const Disaggregation mode : {Disaggregation::kAlways, Disaggregation::kAuto, Disaggregation::kNever}) {
     if (options.disaggregation == Name(mode)) result.disaggregation = mode;
   }
@@ -144,12 +145,24 @@ absl::StatusOr<std::unique_ptr<ModelCatalog>> ModelCatalog::Load(const RouterOpt
 }
 
 absl::StatusOr<HostedModel*> ModelCatalog::Find(std::string_view name) const {
-  if (name.empty() && models_.size() == 1) return models_.front().get();
+  ABSL_ASSIGN_OR_RETURN(const Target target, Resolve(name));
+  return target.hosted;
+}
+
+absl::StatusOr<ModelCatalog::Target> ModelCatalog::Resolve(std::string_view name) const {
+  if (name.empty() && models_.size() == 1) return Target{models_.front().get()};
   for (const auto& hosted : models_) {
-    if (std::ranges::count(hosted->model.names, name) > 0) return hosted.get();
+    if (std::ranges::count(hosted->model.names, name) > 0) return Target{hosted.get()};
+  }
+  for (const auto& hosted : models_) {
+    const std::shared_ptr<const AdaptersByName> adapters = hosted->fleet.Adapters();
+    if (const auto found = adapters->find(name); found != adapters->end())
+      return Target{hosted.get(), found->second};
   }
   const std::string names = absl::StrJoin(models_, "', '", [](std::string* out, const auto& hosted) {
     *out += absl::StrJoin(hosted->model.names, "', '");
+    const std::shared_ptr<const AdaptersByName> adapters = hosted->fleet.Adapters();
+    for (const auto& [adapter, info] : *adapters) absl::StrAppend(out, "', '", adapter);
   });
   if (name.empty()) return InvalidArgument("model is not set but this router serves several: '", names, "'");
   return absl::NotFoundError(absl::StrCat("model '", RepairUtf8(name.substr(0, 256)),

@@ -46,7 +46,13 @@ class ModelCatalog {
 
   // In the order of the flags, and at least one.
   const std::vector<std::unique_ptr<HostedModel>>& all() const { return models_; }
-  // An empty name means the only model.
+  // What a client's name stands for: a model or, failing that, a LoRA adapter of one. An empty name means the
+  // only model.
+  struct Target {
+    HostedModel* hosted = nullptr;
+    std::optional<AdapterInfo> adapter;  // As in AdaptersByName.
+  };
+  absl::StatusOr<Target> Resolve(std::string_view name) const;
   absl::StatusOr<HostedModel*> Find(std::string_view name) const;
 
   // Runs `inspect` on each fleet's thread in turn, and then `done` on the last one's.

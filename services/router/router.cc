@@ -57,7 +57,7 @@ class RouterImpl final : public Router {
         reporter_(MakeLogOptions(options), otlp, *registry_),
         generator_(*models_, reporter_, ResolveApiKeys(options),
                    std::max(options.max_queued_requests, kMinTokenizerBacklog)),
-        http_api_(generator_, *models_, std::move(cors), *registry_),
+        http_api_(generator_, *models_, std::move(cors), *registry_, options.allow_runtime_lora_updating),
         inference_api_(NewInferenceApi(generator_)),
         vllm_api_(NewVllmApi(generator_, *models_)) {
     AddBuildInfo(*registry_);

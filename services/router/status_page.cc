@@ -47,6 +47,9 @@ void WriteWorker(const Worker& worker, std::string_view role, std::string_view s
   json.Key("block_size").Int(identity.block_size);
   json.Key("num_blocks").Int(identity.num_blocks);
   json.Key("cache_indexed").Bool(worker.InUse() && worker.next_cache_events.has_value());
+  json.Key("lora_adapters").BeginObject();
+  for (const AdapterInfo& adapter : identity.adapters) json.Key(adapter.name).String(adapter.digest);
+  json.EndObject();
   WriteLoad(worker.load, json);
   json.EndObject();
 }

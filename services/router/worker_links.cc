@@ -30,7 +30,8 @@ constexpr size_t kBatchBytes = size_t{4} << 20;
 
 using AttachStream = ClientStream<wire::RouterMessage, wire::WorkerMessage>;
 
-absl::StatusOr<WorkerIdentity> ReadIdentity(const wire::Identity& identity) {
+absl::StatusOr<WorkerIdentity> ReadIdentity(const wire::WorkerMessage& message) {
+  const wire::Identity& identity = message.identity();
   if (identity.role() != wire::ROLE_PREFILL && identity.role() != wire::ROLE_DECODE) {
     return absl::FailedPreconditionError("it did not introduce itself as a prefill or a decode worker");
   }
@@ -44,7 +45,9 @@ absl::StatusOr<WorkerIdentity> ReadIdentity(const wire::Identity& identity) {
       .fingerprint = {identity.fingerprint().begin(), identity.fingerprint().end()},
       .limits = {.vocab_size = identity.vocab_size(), .max_model_len = identity.max_model_len()},
       .block_size = identity.block_size(),
-      .num_blocks = identity.num_blocks()};
+      .num_blocks = identity.num_blocks(),
+      .adapter_slots = identity.adapter_slots(),
+      .adapters = FromWire(message.adapters())};
 }
 
 WorkerLoad ReadLoad(const wire::Load& message) {
@@ -69,6 +72,10 @@ WorkerNews ReadNews(const wire::WorkerMessage& message) {
     news.cache_sequence = events.sequence();
     news.cache_events = {.stored = {events.stored().begin(), events.stored().end()},
                          .removed = {events.removed().begin(), events.removed().end()}};
+  }
+  if (message.has_adapters()) news.adapters = FromWire(message.adapters());
+  for (const wire::AdapterResult& result : message.adapter_results()) {
+    news.adapter_results.emplace_back(result.id(), FromWire(result.status()));
   }
   return news;
 }
@@ -124,6 +131,16 @@ class GrpcWorkerLinks final : public WorkerLinks {
     }
     for (const Effects::Cancel& cancel : cancels) AddCancel(cancel, batches[cancel.worker].message);
     for (auto& [id, batch] : batches) SendTo(id, std::move(batch.message));
+  }
+
+  void Send(const AdapterUpdates::Send& send) override {
+    wire::RouterMessage message;
+    wire::AdapterOrder& order = *message.add_adapter_orders();
+    order.set_id(send.id);
+    order.set_name(send.order.name);
+    order.set_source(send.order.source);
+    order.set_replace(send.order.replace);
+    SendTo(send.worker, std::move(message));
   }
 
   void Watch(WorkerId id) override {
@@ -214,7 +231,7 @@ class GrpcWorkerLinks final : public WorkerLinks {
     const std::lock_guard lock(mutex_);
     Link& link = links_.at(id);
     if (link.attached) return true;
-    absl::StatusOr<WorkerIdentity> identity = ReadIdentity(message.identity());
+    absl::StatusOr<WorkerIdentity> identity = ReadIdentity(message);
     if (!identity.ok()) {
       link.stream->Close(identity.status());
       return false;

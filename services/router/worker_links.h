@@ -6,12 +6,14 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "engine/core/cache_events.h"
 #include "engine/core/request.h"
 #include "services/common/tls_files.h"
+#include "services/router/dispatch/adapter_updates.h"
 #include "services/router/dispatch/dispatcher.h"
 #include "services/router/dispatch/worker_table.h"
 #include "services/router/worker_address.h"
@@ -31,6 +33,8 @@ struct WorkerNews {
   std::vector<RequestOutput> outputs;
   std::optional<uint64_t> cache_sequence;  // Unset if there are no events.
   CacheEvents cache_events;
+  std::optional<std::vector<AdapterInfo>> adapters;  // Unset if they are as before.
+  std::vector<std::pair<uint64_t, absl::Status>> adapter_results;
 };
 
 // Thread-safe. No method blocks, apart from Stop.
@@ -58,6 +62,7 @@ class WorkerLinks {
   // Sends each worker its share in as few messages as can hold it. What is meant for a closed stream is
   // dropped.
   virtual void Send(std::span<const Effects::Submit> submits, std::span<const Effects::Cancel> cancels) = 0;
+  virtual void Send(const AdapterUpdates::Send& send) = 0;
   // Asks for the worker's whole cache, and then its changes.
   virtual void Watch(WorkerId id) = 0;
   // The address is then dialled again.

@@ -13,7 +13,8 @@ RouterLinks::RouterLinks(Engine& engine, PeerLinks& peers, wire::Identity self,
       peers_(peers),
       self_(std::move(self)),
       read_load_(std::move(read_load)),
-      has_prefix_cache_(has_prefix_cache) {}
+      has_prefix_cache_(has_prefix_cache),
+      adapters_(ToWire(engine.Info().first_adapters)) {}
 
 grpc::ServerBidiReactor<wire::RouterMessage, wire::WorkerMessage>* RouterLinks::Accept(
     grpc::CallbackServerContext* context) {
@@ -21,6 +22,7 @@ grpc::ServerBidiReactor<wire::RouterMessage, wire::WorkerMessage>* RouterLinks::
   const std::scoped_lock lock(mutex_);
   const auto link = links_.insert(links_.end(), Link{.stream = stream});
   *link->draft.mutable_identity() = self_;
+  *link->draft.mutable_adapters() = adapters_;
   SendDraft(*link);
   return stream->Start({
       .on_message = [this, link](const wire::RouterMessage& message) { OnMessage(*link, message); },
@@ -89,8 +91,32 @@ void RouterLinks::OnMessage(Link& link, const wire::RouterMessage& message) {
     Submit(link, submit);
   }
   for (const wire::RouterMessage::Cancel& cancel : message.cancels()) Cancel(link, cancel);
+  for (const wire::AdapterOrder& order : message.adapter_orders()) UpdateAdapter(link, order);
   if (message.watch_cache() && has_prefix_cache_) Watch(link);
   if (!link.draft.outputs().empty()) SendDraft(link);
+}
+
+void RouterLinks::UpdateAdapter(const Link& link, const wire::AdapterOrder& order) {
+  engine_.UpdateAdapter({order.name(), order.source(), order.replace()},
+                        [this, asker = std::weak_ptr(link.stream), id = order.id()](
+                            const absl::Status& status, const std::vector<AdapterInfo>& adapters) {
+                          OnAdapterUpdated(asker.lock().get(), id, status, ToWire(adapters));
+                        });
+}
+
+void RouterLinks::OnAdapterUpdated(const Stream<wire::WorkerMessage>* asker, uint64_t id,
+                                   const absl::Status& status, wire::Adapters adapters) {
+  const std::scoped_lock lock(mutex_);
+  adapters_ = std::move(adapters);
+  for (Link& link : links_) {
+    *link.draft.mutable_adapters() = adapters_;
+    if (link.stream.get() == asker) {
+      wire::AdapterResult& result = *link.draft.add_adapter_results();
+      result.set_id(id);
+      *result.mutable_status() = ToWire(status);
+    }
+    SendDraft(link);
+  }
 }
 
 void RouterLinks::Watch(Link& link) {

@@ -60,11 +60,14 @@ class RouterLinks {
   };
 
   void OnMessage(Link& link, const wire::RouterMessage& message);
+  void OnAdapterUpdated(const Stream<wire::WorkerMessage>* asker, uint64_t id, const absl::Status& status,
+                        wire::Adapters adapters);
 
   // These need the lock.
   void Submit(Link& link, const wire::RouterMessage::Submit& submit);
   void Cancel(Link& link, const wire::RouterMessage::Cancel& cancel);
   void Watch(Link& link);
+  void UpdateAdapter(const Link& link, const wire::AdapterOrder& order);
   void SendDraft(Link& link);
   void Close(Link& link, const absl::Status& status);
 
@@ -78,6 +81,7 @@ class RouterLinks {
   std::list<Link> links_;
   absl::flat_hash_map<RequestId, Owner> owners_;
   uint64_t last_request_ = 0;
+  wire::Adapters adapters_;
   absl::flat_hash_set<BlockKey> cached_;  // A copy of the engine's, for routers that begin to watch.
 };
 

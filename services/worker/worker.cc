@@ -62,6 +62,7 @@ wire::Identity NewIdentity(WorkerRole role, const std::string& model, const Engi
   identity.set_max_model_len(info.limits.max_model_len);
   identity.set_block_size(info.block_size);
   identity.set_num_blocks(info.num_blocks);
+  identity.set_adapter_slots(info.adapter_slots);
   return identity;
 }
 

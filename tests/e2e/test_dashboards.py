@@ -32,6 +32,7 @@ PROMISED = {
         *(f"vllm:{name}_total" for name in ("prompt_tokens", "generation_tokens")),
         *(f"vllm:prefix_cache_{name}_total" for name in ("queries", "hits")),
         *(f"vllm:{name}" for name in ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")),
+        "vllm:lora_requests_info",
         'vllm:cache_config_info{block_size="16", num_gpu_blocks="64"}',
         'vllm:request_success_total{finished_reason="length"}',
         'baton_workers{role="prefill", state="ready"}',

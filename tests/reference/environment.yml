@@ -5,3 +5,6 @@ dependencies:
   - python=3.12
   - pytorch-cpu
   - transformers=5.17
+  - pip
+  - pip:
+      - peft==0.22.0  # conda-forge's is older than this transformers.

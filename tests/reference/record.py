@@ -5,7 +5,8 @@
 rewrites cases/ and rope_tables.json. With --model FOLDER --output FOLDER it records a real model instead.
 A case is a model's folder with two more files: logits.f32, the fp32 logits at every position, and reference.json,
 the tokens and the error that transformers itself makes in bf16. In an FP8 case the logits are those of the
-dequantised weights, and the error also has that of rounding inputs and KV to FP8.
+dequantised weights, and the error also has that of rounding inputs and KV to FP8. In a LoRA case they are
+PEFT's, with the adapter that the folder also holds.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import fp8
+import peft
 import torch  # type: ignore[import-not-found, unused-ignore]
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -54,6 +56,7 @@ class Case:
     # Set to rewrite config.json as transformers 4 wrote it, with the RoPE type under this key.
     old_rope_key: str | None = None
     recipe: fp8.Recipe | None = None
+    lora: dict[str, Any] | None = None  # A LoraConfig's fields.
 
 
 def rope(kind: str, theta: float, **parameters: Any) -> dict[str, Any]:
@@ -106,6 +109,20 @@ CASES = {
         recipe=fp8.DEEPSEEK,
     ),
     "fp8_modelopt_tensor": Case("llama", recipe=fp8.MODELOPT),
+    "lora_llama": Case("llama", lora={"r": 16, "lora_alpha": 24, "target_modules": "all-linear"}),
+    "lora_qwen3_patterns": Case(
+        "qwen3",
+        {"num_hidden_layers": 3, "head_dim": 32},
+        lora={
+            "r": 6,
+            "lora_alpha": 2,
+            "use_rslora": True,
+            "target_modules": ["q_proj", "v_proj", "up_proj", "down_proj"],
+            "layers_to_transform": [0, 2],
+            "rank_pattern": {"v_proj": 21},
+            "alpha_pattern": {r"layers\.2\..*up_proj": 5},
+        },
+    ),
 }
 
 # Settings of full-size models, whose late positions the tiny cases never reach.
@@ -152,8 +169,22 @@ def write_checkpoint(case: Case, folder: Path) -> None:
         respell_rope(folder / "config.json", case.old_rope_key)
 
 
+def write_adapter(lora: dict[str, Any], folder: Path) -> None:
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(folder), peft.LoraConfig(**lora))
+    for name, parameter in model.named_parameters():
+        if "lora_" in name:
+            torch.nn.init.normal_(parameter, std=0.5 * parameter.shape[1] ** -0.5)
+    config = model.peft_config["default"]
+    config.base_model_name_or_path = folder.name
+    config.target_modules = sorted(config.target_modules)
+    model.save_pretrained(folder / "adapter", save_embedding_layers=False)
+    (folder / "adapter/README.md").unlink()
+
+
 def compute_logits(folder: Path, tokens: list[int], dtype: torch.dtype) -> torch.Tensor:
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    if (folder / "adapter").exists():
+        model = peft.PeftModel.from_pretrained(model, folder / "adapter")
     with torch.no_grad():
         return model(torch.tensor([tokens])).logits[0].float()
 
@@ -194,6 +225,8 @@ def record_cases(root: Path) -> None:
     for name, case in CASES.items():
         torch.manual_seed(0)
         write_checkpoint(case, root / name)
+        if case.lora:
+            write_adapter(case.lora, root / name)
         tokens = torch.randint(TINY["vocab_size"], (NUM_TOKENS,)).tolist()
         if case.recipe:
             record_fp8_logits(root / name, tokens, case.recipe)

@@ -108,6 +108,20 @@ class CpuBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  absl::Status AllocateAdapters(int slots, int64_t slot_values) override {
+    ABSL_ASSIGN_OR_RETURN(memory_.adapters, arena_.Allocate<Bf16>(slots * slot_values,
+                                                                  "--max-loras adapters of --max-lora-rank"));
+    memory_.adapter_slot_values = slot_values;
+    adapter_slots_ = slots;
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteAdapter(int slot, std::span<const uint16_t> values) override {
+    CHECK(slot >= 0 && slot < adapter_slots_ && std::ssize(values) == memory_.adapter_slot_values);
+    std::ranges::copy(values, memory_.adapters + slot * memory_.adapter_slot_values);
+    return absl::OkStatus();
+  }
+
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     ABSL_RETURN_IF_ERROR(CheckShapes(forward, layout, options_));
     ABSL_ASSIGN_OR_RETURN(
@@ -126,6 +140,7 @@ class CpuBackend final : public Backend {
 
   absl::Status Launch(StepPlan plan) override {
     CheckWithinLimits(plan, options_);
+    for (const Span& span : plan.spans) CHECK_LT(span.adapter, adapter_slots_);
     const std::scoped_lock lock(mutex_);
     launched_.push_back(std::move(plan));
     return absl::OkStatus();
@@ -186,6 +201,7 @@ class CpuBackend final : public Backend {
   Arena arena_;
   const std::unique_ptr<ThreadPool> threads_;
   WeightLoader weights_;
+  int adapter_slots_ = 0;
 
   // After Start, these belong to the thread that waits.
   ForwardPass forward_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/numbers.h"
-#include "kernels/cpu/bf16.h"
+#include "kernels/bf16.h"
 #include "kernels/cpu/fp8.h"
 #include "kernels/cpu/layouts.h"
 
@@ -94,6 +94,7 @@ void StepOps::AddRmsNorm(Activation update, Activation residual, const Vector& w
 void StepOps::Linear(Activation in, const Matrix& weight, const std::optional<Vector>& bias, Activation out) {
   const Rows rows = weight.format == MatrixFormat::kBf16 ? RowsOf(in) : RoundToFp8(in, weight.format);
   Multiply(rows, num_rows(), weight, FloatsOf(bias), RowsOf(out));
+  if (weight.adapter.parts > 0 && plan_.has_adapters()) Adapt(weight.adapter, RowsOf(in), RowsOf(out));
 }
 
 void StepOps::SiluMultiply(Activation gate_up, Activation out) {
@@ -114,6 +115,10 @@ void StepOps::Logits(Activation in, const Matrix& head) {
   int count = 0;
   for (const int row : plan_.logit_rows) std::memmove(rows[count++], rows[row], in.width * sizeof(float));
   Multiply(rows, count, head, nullptr, memory_.logits);
+}
+
+const Span& StepOps::SpanOf(int row) const {
+  return *(std::ranges::upper_bound(plan_.spans, row, {}, &Span::first_row) - 1);
 }
 
 void StepOps::ForEachRow(absl::FunctionRef<void(int)> body) {
@@ -169,6 +174,27 @@ void StepOps::Multiply(Rows in, int rows, const Matrix& weight, const float* bia
   });
 }
 
+void StepOps::Adapt(const AdapterSite& site, Rows in, Rows out) {
+  static_assert(kAdapterRankMultiple % kRankStep == 0);
+  threads_.ForRanges(num_rows() * site.parts, [&](int begin, int end) {
+    for (int item = begin; item < end; ++item) {
+      const int part = item / num_rows();
+      const int row = item % num_rows();
+      const int adapter = SpanOf(row).adapter;
+      if (adapter < 0) continue;
+      const Bf16* slot = memory_.adapters + adapter * memory_.adapter_slot_values;
+      kernels_.add_low_rank({.in = in[row],
+                             .inputs = site.inputs,
+                             .down = slot + site.Down(part),
+                             .up = slot + site.Up(part),
+                             .up_stride = site.outputs(),
+                             .rank = RoundUp<int>(slot[site.Rank(part)], kRankStep),
+                             .outputs = site.OutputsOf(part),
+                             .out = out[row] + site.first_outputs[part]});
+    }
+  });
+}
+
 PagedKv StepOps::CacheOf(const AttentionLayer& layer, int span, int kv_head) const {
   const CacheGroup& group = memory_.layout.groups[layer.group];
   const ptrdiff_t value_bytes = SizeOf(memory_.kv_type);
@@ -187,23 +213,22 @@ PagedKv StepOps::CacheOf(const AttentionLayer& layer, int span, int kv_head) con
 void StepOps::RotateAndStore(const AttentionLayer& layer, Rows qkv) {
   const int group_size = layer.num_heads / layer.num_kv_heads;
   ForEachRow([&](int row) {
-    const auto span = std::ranges::upper_bound(plan_.spans, row, {}, &Span::first_row) - 1;
+    const Span* span = &SpanOf(row);
     const int position = span->first_position + row - span->first_row;
     const auto head = [&](ptrdiff_t index) { return qkv[row] + index * layer.head_dim; };
     for (int kv_head = 0; kv_head < layer.num_kv_heads; ++kv_head) {
-      kernels_.rotate_and_store(
-          {.queries = head(ptrdiff_t{kv_head} * group_size),
-           .group_size = group_size,
-           .key = head(layer.num_heads + kv_head),
-           .value = head(layer.num_heads + layer.num_kv_heads + kv_head),
-           .query_norm = FloatsOf(layer.query_norm),
-           .key_norm = FloatsOf(layer.key_norm),
-           .norm_epsilon = layer.norm_epsilon,
-           .cos_sin =
-               static_cast<const float*>(layer.rope.data) + ptrdiff_t{position} * layer.rope.rotary_dim,
-           .rotary_dim = layer.rope.rotary_dim,
-           .position = position,
-           .kv = CacheOf(layer, static_cast<int>(span - plan_.spans.begin()), kv_head)});
+      kernels_.rotate_and_store({.queries = head(ptrdiff_t{kv_head} * group_size),
+                                 .group_size = group_size,
+                                 .key = head(layer.num_heads + kv_head),
+                                 .value = head(layer.num_heads + layer.num_kv_heads + kv_head),
+                                 .query_norm = FloatsOf(layer.query_norm),
+                                 .key_norm = FloatsOf(layer.key_norm),
+                                 .norm_epsilon = layer.norm_epsilon,
+                                 .cos_sin = static_cast<const float*>(layer.rope.data) +
+                                            ptrdiff_t{position} * layer.rope.rotary_dim,
+                                 .rotary_dim = layer.rope.rotary_dim,
+                                 .position = position,
+                                 .kv = CacheOf(layer, static_cast<int>(span - plan_.spans.data()), kv_head)});
     }
   });
 }

@@ -24,6 +24,8 @@ struct StepMemory {
   Rows rounded_inputs;        // Of the FP8 product that is being computed.
   Rows attention_workspaces;  // One for each thread.
   Rows logits;
+  Bf16* adapters = nullptr;
+  int64_t adapter_slot_values = 0;
 };
 
 class StepOps final : public Ops {
@@ -47,9 +49,12 @@ class StepOps final : public Ops {
  private:
   int num_rows() const { return static_cast<int>(plan_.tokens.size()); }
 
+  const Span& SpanOf(int row) const;
+
   void ForEachRow(absl::FunctionRef<void(int row)> body);
   Rows RoundToFp8(Activation in, MatrixFormat format);
   void Multiply(Rows in, int rows, const Matrix& weight, const float* bias, Rows out);
+  void Adapt(const AdapterSite& site, Rows in, Rows out);
   PagedKv CacheOf(const AttentionLayer& layer, int span, int kv_head) const;
   void RotateAndStore(const AttentionLayer& layer, Rows qkv);
   void Attend(const AttentionLayer& layer, Rows qkv, Rows out);

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/numbers.h"
 #include "base/status.h"
+#include "engine/backend/tensor_values.h"
 #include "kernels/cpu/fp8.h"
 #include "kernels/cpu/layouts.h"
 #include "kernels/sampling_math.h"
@@ -19,19 +20,6 @@ namespace baton::cpu {
 namespace {
 
 static_assert(kScaleBlock == kFp8Block);
-
-template <typename T>
-T ReadUnaligned(const std::byte* values, size_t index) {
-  T value;
-  std::memcpy(&value, values + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-float ReadValue(const HostTensor& tensor, size_t index) {
-  if (tensor.type == DType::kF32) return ReadUnaligned<float>(tensor.data, index);
-  const auto bits = ReadUnaligned<uint16_t>(tensor.data, index);
-  return tensor.type == DType::kF16 ? FromF16(bits) : FromBf16(bits);
-}
 
 HostTensor StackedRow(std::span<const HostTensor> parts, int row) {
   for (; row >= parts.front().rows; parts = parts.subspan(1)) row -= parts.front().rows;

@@ -10,7 +10,7 @@
 #include "engine/backend/backend.h"
 #include "engine/backend/cpu/arena.h"
 #include "engine/backend/cpu/thread_pool.h"
-#include "kernels/cpu/bf16.h"
+#include "kernels/bf16.h"
 
 namespace baton::cpu {
 

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "engine/backend/cuda/adapter_slots.h"
 #include "engine/backend/cuda/cublas_library.h"
 #include "engine/backend/cuda/cublas_products.h"
 #include "engine/backend/cuda/gpu.h"
@@ -135,6 +136,16 @@ class CudaBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  absl::Status AllocateAdapters(int slots, int64_t slot_values) override {
+    ABSL_RETURN_IF_ERROR(Activate());
+    return adapters_.Allocate(slots, slot_values, arena_, stream_.handle);
+  }
+
+  absl::Status WriteAdapter(int slot, std::span<const uint16_t> values) override {
+    ABSL_RETURN_IF_ERROR(Activate());
+    return adapters_.Write(slot, values);
+  }
+
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     if (runner_ != nullptr)
       return absl::FailedPreconditionError("the CUDA back end has been started already");
@@ -145,7 +156,11 @@ class CudaBackend final : public Backend {
     // Before the pool exists, since this borrows memory.
     ABSL_ASSIGN_OR_RETURN(Bf16 * head_input, PrepareProducts(survey));
     ABSL_ASSIGN_OR_RETURN(auto attention, DescribeAttention(survey, layout));
-    packer_ = std::make_unique<StepPacker>(options_.limits, layout, std::move(attention));
+    packer_ = std::make_unique<StepPacker>(options_.limits, layout, std::move(attention), adapters_.size());
+    if (survey.shrunk_floats_per_row > 0) {
+      ABSL_RETURN_IF_ERROR(
+          adapters_.AllocateWorkspace(survey.shrunk_floats_per_row * options_.limits.max_rows, arena_));
+    }
     ABSL_ASSIGN_OR_RETURN(std::byte * pool, Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
     pool_ = {pool, layout.TotalBytes()};
 
@@ -157,7 +172,8 @@ class CudaBackend final : public Backend {
                               .pool_is_fp8 = options_.kv_type == DType::kFp8,
                               .partials = partials_,
                               .head_input = head_input,
-                              .fp8_input = matrices_.fp8_input()};
+                              .fp8_input = matrices_.fp8_input(),
+                              .adapters = &adapters_};
     ABSL_ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(forward), context, options_.limits, arena_));
     return absl::OkStatus();
   }
@@ -245,6 +261,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Products> products_;
   Sampler sampler_;
   float* partials_ = nullptr;
+  AdapterSlots adapters_;
 
   std::span<std::byte> pool_;
   std::optional<HostPool> host_pool_;

@@ -65,7 +65,17 @@ class CudaOps final : public Ops {
                           .operands = OperandsOf(weight),
                           .weight_scales = static_cast<const float*>(weight.scales)};
     if (product.operands != Operands::kBf16) product.ReadFrom(Quantize(in, product.operands));
+    if (weight.adapter.parts == 0 || shape_.adapter_tiles == 0) return Multiply(product);
+
+    LowRankParams low_rank = context_.adapters->ParamsFor(weight.adapter);
+    low_rank.tiles = &StepListsIn(context_.step)->adapter_tiles;
+    low_rank.max_tiles = shape_.adapter_tiles;
+    low_rank.in = Values(in);
+    low_rank.out = Values(out);
+    // First, so that the product can fetch its weights meanwhile.
+    Run("launching LoRA's shrink", LaunchShrink, low_rank);
     Multiply(product);
+    Run("launching LoRA's expand", LaunchExpand, low_rank);
   }
 
   void SiluMultiply(Activation gate_up, Activation out) override {

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "engine/backend/backend.h"
+#include "engine/backend/cuda/adapter_slots.h"
 #include "engine/backend/cuda/products.h"
 #include "engine/backend/cuda/sampler.h"
 #include "engine/backend/cuda/step_packer.h"
@@ -24,6 +25,7 @@ struct PassContext {
   float* partials = nullptr;   // Decode attention's workspace.
   Bf16* head_input = nullptr;  // The rows that need logits, gathered.
   Fp8Rows fp8_input;
+  const AdapterSlots* adapters = nullptr;
 };
 
 // Enqueues `forward`, which SurveyModel has accepted. The stream may be capturing.

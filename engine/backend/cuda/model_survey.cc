@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "engine/backend/cuda/matrices.h"
+#include "kernels/cuda/low_rank.h"
 #include "kernels/cuda/rms_norm.h"
 
 namespace baton::cuda {
@@ -54,6 +55,12 @@ class Surveyor final : public Ops {
     use.in = static_cast<Bf16*>(in.data);
     use.out = out.data;
     use.weights.push_back(weight.data);
+
+    const AdapterSite& site = weight.adapter;
+    for (const int output : site.first_outputs)
+      RequireMultiple("the start of an adapted part", output, kChunkValues);
+    survey_.shrunk_floats_per_row =
+        std::max(survey_.shrunk_floats_per_row, ShrunkFloatsPerRow(site.inputs, site.parts, site.max_rank));
   }
 
   void SiluMultiply(Activation gate_up, Activation out) override {

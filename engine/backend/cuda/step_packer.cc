@@ -95,6 +95,13 @@ std::vector<AttentionSpan> SpansOfKind(const StepPlan& plan, const BlockTables& 
   return spans;
 }
 
+std::vector<AdapterTile> TileAdapters(const StepPlan& plan) {
+  if (!plan.has_adapters()) return {};
+  std::vector<int32_t> slots;
+  for (const Span& span : plan.spans) slots.insert(slots.end(), span.num_rows, span.adapter);
+  return PlanAdapterTiles(slots);
+}
+
 absl::Status CheckAtMost(std::string_view what, size_t count, int limit) {
   if (std::cmp_less_equal(count, limit)) return absl::OkStatus();
   return InvalidArgument("a step has ", count, " ", what, " but the back end was made for ", limit);
@@ -102,14 +109,19 @@ absl::Status CheckAtMost(std::string_view what, size_t count, int limit) {
 
 }  // namespace
 
-StepPacker::StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention)
-    : limits_(limits), layout_(std::move(layout)), attention_(std::move(attention)) {}
+StepPacker::StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention,
+                       int adapter_slots)
+    : limits_(limits),
+      layout_(std::move(layout)),
+      attention_(std::move(attention)),
+      adapter_slots_(adapter_slots) {}
 
 size_t StepPacker::MaxBytes() const {
   const size_t rows = limits_.max_rows;
   const size_t spans = limits_.max_spans;
   size_t bytes = HeaderBytes() + ArrayBytes<int32_t>(rows) + ArrayBytes<int32_t>(limits_.max_samples) +
-                 ArrayBytes<SampleSpec>(limits_.max_samples) + ArrayBytes<TokenEdit>(limits_.max_edits);
+                 ArrayBytes<SampleSpec>(limits_.max_samples) + ArrayBytes<TokenEdit>(limits_.max_edits) +
+                 ArrayBytes<AdapterTile>(MaxAdapterTiles(limits_.max_rows, adapter_slots_));
   for (const CacheGroup& cache : layout_.groups) bytes += ArrayBytes<PoolCopy>(cache.num_blocks);
   for (const auto& [group, attention] : attention_) {
     const CacheGroup& cache = layout_.groups[group];
@@ -137,6 +149,7 @@ absl::Status StepPacker::CheckLimits(const StepPlan& plan) const {
   for (const Span& span : plan.spans) {
     ABSL_RETURN_IF_ERROR(
         CheckAtMost("positions", span.first_position + span.num_rows, limits_.max_positions));
+    ABSL_RETURN_IF_ERROR(CheckAtMost("adapter slots", span.adapter + 1, adapter_slots_));
   }
   return absl::OkStatus();
 }
@@ -145,13 +158,15 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
                                             const std::byte* device) const {
   ABSL_RETURN_IF_ERROR(CheckLimits(plan));
   ArrayWriter writer(host, device, HeaderBytes());
-  const StepLists step_lists{writer.Add(plan.tokens), writer.Add(plan.logit_rows)};
+  const StepLists step_lists{writer.Add(plan.tokens), writer.Add(plan.logit_rows),
+                             writer.Add(TileAdapters(plan))};
   std::memcpy(host.data(), &step_lists, sizeof(step_lists));
 
   PackedStep step;
   step.shape = {.rows = static_cast<int>(plan.tokens.size()),
                 .logit_rows = static_cast<int>(plan.logit_rows.size()),
-                .has_generated_rows = !std::ranges::all_of(plan.spans, &Span::is_prompt)};
+                .has_generated_rows = !std::ranges::all_of(plan.spans, &Span::is_prompt),
+                .adapter_tiles = step_lists.adapter_tiles.size};
   if (std::ranges::any_of(plan.spans, &Span::is_prompt))
     step.shape.prompt_groups.resize(layout_.groups.size());
 

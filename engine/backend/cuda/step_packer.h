@@ -16,6 +16,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/copy_blocks.h"
+#include "kernels/cuda/low_rank.h"
 #include "kernels/cuda/rope_and_cache.h"
 #include "kernels/cuda/sampling.h"
 #include "kernels/cuda/types.h"
@@ -25,6 +26,7 @@ namespace baton::cuda {
 struct StepLists {
   DeviceList<int32_t> tokens;
   DeviceList<int32_t> logit_rows;
+  DeviceList<AdapterTile> adapter_tiles;
 };
 
 // One of these for each cache group follows the StepLists.
@@ -56,6 +58,7 @@ struct PassShape {
   int rows = 0;
   int logit_rows = 0;
   bool has_generated_rows = false;
+  int adapter_tiles = 0;
   std::vector<DeviceList<QueryGroup>>
       prompt_groups;  // For each cache group; empty if there is no prompt row.
 };
@@ -71,7 +74,8 @@ struct PackedStep {
 class StepPacker {
  public:
   // `attention` has an entry for each cache group that some layer uses.
-  StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention);
+  StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention,
+             int adapter_slots = 0);
 
   // The most that a plan within the limits needs.
   size_t MaxBytes() const;
@@ -91,6 +95,7 @@ class StepPacker {
   StepLimits limits_;
   KvLayout layout_;
   std::map<int, GroupAttention> attention_;
+  int adapter_slots_;
 };
 
 }  // namespace baton::cuda

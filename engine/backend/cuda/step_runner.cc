@@ -15,10 +15,10 @@ namespace {
 constexpr std::array kGraphRows = {4, 8, 16, 32, 64, 128, 192, 256, 320, 384, 448, 512};
 
 // One row that uses every kernel apart from the other kind of attention.
-StepPlan WarmUpPlan(const KvLayout& layout, bool is_prompt) {
+StepPlan WarmUpPlan(const KvLayout& layout, bool is_prompt, bool with_adapter) {
   return {.copies = std::vector<BlockCopy>(layout.groups.empty() ? 0 : 1),
           .tokens = {0},
-          .spans = {{.num_rows = 1, .is_prompt = is_prompt}},
+          .spans = {{.num_rows = 1, .is_prompt = is_prompt, .adapter = with_adapter ? 0 : -1}},
           .tables = std::vector(layout.groups.size(), BlockTables{.starts = {0, 1}, .blocks = {0}}),
           .logit_rows = {0},
           .samples = {{.top_logprobs = 0}}};
@@ -56,11 +56,14 @@ absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) 
 absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
   for (const int bucket : kGraphRows) {
     const int rows = std::min(bucket, limits.max_rows);
-    const PassShape shape{
+    PassShape shape{
         .rows = rows, .logit_rows = std::min(rows, limits.max_samples), .has_generated_rows = true};
-    ABSL_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(context_.stream.handle, [&] {
-                            return EnqueuePass(forward_, context_, shape);
-                          }));
+    const auto enqueue = [&] { return EnqueuePass(forward_, context_, shape); };
+    ABSL_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(context_.stream.handle, enqueue));
+    shape.adapter_tiles = MaxAdapterTiles(rows, context_.adapters->size());
+    if (shape.adapter_tiles > 0) {
+      ABSL_ASSIGN_OR_RETURN(adapter_graphs_[rows], CaptureGraph(context_.stream.handle, enqueue));
+    }
     if (rows == limits.max_rows || rows >= limits.max_spans) break;
   }
   return absl::OkStatus();
@@ -69,7 +72,8 @@ absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
 // CUDA loads a kernel at its first launch, which may synchronise the device.
 absl::Status StepRunner::WarmUp() {
   for (const bool is_prompt : {true, false}) {
-    ABSL_RETURN_IF_ERROR(Launch(WarmUpPlan(context_.packer->layout(), is_prompt)));
+    const bool with_adapter = is_prompt && context_.adapters->size() > 0;
+    ABSL_RETURN_IF_ERROR(Launch(WarmUpPlan(context_.packer->layout(), is_prompt, with_adapter)));
     ABSL_RETURN_IF_ERROR(Wait().status());
   }
   last_logit_rows_ = 0;
@@ -77,8 +81,9 @@ absl::Status StepRunner::WarmUp() {
 }
 
 absl::Status StepRunner::EnqueueForward(const PassShape& shape) const {
-  const auto graph = graphs_.lower_bound(shape.rows);
-  if (graph == graphs_.end() || !shape.prompt_groups.empty()) return EnqueuePass(forward_, context_, shape);
+  const std::map<int, OwnedGraph>& graphs = shape.adapter_tiles > 0 ? adapter_graphs_ : graphs_;
+  const auto graph = graphs.lower_bound(shape.rows);
+  if (graph == graphs.end() || !shape.prompt_groups.empty()) return EnqueuePass(forward_, context_, shape);
   return CudaStatus(cudaGraphLaunch(graph->second.get(), context_.stream.handle), "launching a graph");
 }
 

@@ -63,7 +63,9 @@ class StepRunner {
   PassContext context_;
   std::byte* device_step_ = nullptr;
   size_t max_step_bytes_ = 0;
-  std::map<int, OwnedGraph> graphs_;  // By the most rows that each serves.
+  // By the most rows that each serves. A step with no adapter pays nothing for the worker's having some.
+  std::map<int, OwnedGraph> graphs_;
+  std::map<int, OwnedGraph> adapter_graphs_;
 
   std::array<Slot, Backend::kMaxStepsInFlight> slots_;
   std::optional<Unsampled> unsampled_;

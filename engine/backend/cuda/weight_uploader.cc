@@ -1,8 +1,6 @@
 #include "engine/backend/cuda/weight_uploader.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstring>
 #include <system_error>
 #include <thread>
@@ -10,6 +8,7 @@
 
 #include "base/numbers.h"
 #include "base/status.h"
+#include "engine/backend/tensor_values.h"
 
 namespace baton::cuda {
 namespace {
@@ -19,48 +18,17 @@ constexpr int64_t kMinValuesPerThread = 1 << 20;
 
 absl::Status Check(cudaError_t error) { return CudaStatus(error, "uploading weights"); }
 
-float HalfToFloat(uint16_t half) {
-  constexpr uint32_t kExponent = 0x7c00;
-  const uint32_t shifted = (half & 0x7fffU) << 13;
-  // The multiplication moves the exponent's bias from 15 to 127, and is right for subnormal values too.
-  const float magnitude = (half & kExponent) == kExponent ? std::bit_cast<float>(shifted | 0x7f800000U)
-                                                          : std::bit_cast<float>(shifted) * 0x1p112F;
-  return (half & 0x8000U) != 0 ? -magnitude : magnitude;
-}
-
-// To nearest, ties to even.
-Bf16 RoundToBf16(float value) {
-  if (std::isnan(value)) return {0x7fc0};
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return {static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16)};
-}
-
-template <typename T>
-T ReadUnaligned(const std::byte* values, int64_t index) {
-  T value;
-  std::memcpy(&value, values + index * sizeof(T), sizeof(T));
-  return value;
-}
-
 int64_t StoredBytes(DType type, int64_t count) {
   return count * SizeOf(type == DType::kFp8 ? type : DType::kBf16);
 }
 
 void Convert(DType type, const std::byte* source, int64_t count, std::byte* bytes) {
-  auto* target = reinterpret_cast<Bf16*>(bytes);
-  switch (type) {
-    case DType::kBf16:
-    case DType::kFp8:
-      std::memcpy(bytes, source, count * SizeOf(type));
-      return;
-    case DType::kF16:
-      for (int64_t i = 0; i < count; ++i)
-        target[i] = RoundToBf16(HalfToFloat(ReadUnaligned<uint16_t>(source, i)));
-      return;
-    case DType::kF32:
-      for (int64_t i = 0; i < count; ++i) target[i] = RoundToBf16(ReadUnaligned<float>(source, i));
-      return;
+  if (type == DType::kBf16 || type == DType::kFp8) {
+    std::memcpy(bytes, source, count * SizeOf(type));
+    return;
   }
+  auto* target = reinterpret_cast<Bf16*>(bytes);
+  for (int64_t i = 0; i < count; ++i) target[i] = {cpu::ToBf16(ReadValue({.type = type, .data = source}, i))};
 }
 
 void ConvertInParallel(DType type, const std::byte* source, int64_t count, std::byte* target, int threads) {

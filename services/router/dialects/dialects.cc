@@ -15,25 +15,24 @@ namespace baton::router {
 absl::StatusOr<HttpCall> ParseCall(Dialect dialect, std::string_view body) {
   ABSL_ASSIGN_OR_RETURN(Json json, ParseJson(body));
   HttpCall call;
+  std::string echo;
   if (dialect == Dialect::kResponses) {
-    call.new_encoder = [echo = EchoOfResponsesRequest(json)](const ServedModel& model, std::string_view id,
-                                                             int64_t created) {
-      return NewResponsesEncoder(echo, model.names.front(), id, created);
-    };
+    echo = EchoOfResponsesRequest(json);
     ABSL_ASSIGN_OR_RETURN(json, ResponsesAsChat(json));
   } else if (dialect == Dialect::kMessages) {
-    call.new_encoder = [](const ServedModel& model, std::string_view id, int64_t /*created*/) {
-      return NewMessagesEncoder(model.names.front(), id);
-    };
     ABSL_ASSIGN_OR_RETURN(json, MessagesAsChat(json));
   }
   const Route route = dialect == Dialect::kCompletions ? Route::kCompletions : Route::kChat;
   ABSL_ASSIGN_OR_RETURN(OpenAiRequest request, ReadOpenAiRequest(route, json));
+  request.format.model = request.generation.model;
   call.generation = std::move(request.generation);
   call.stream = request.format.stream;
-  if (call.new_encoder) return call;
-  call.new_encoder = [format = request.format](const ServedModel& model, std::string_view id,
-                                               int64_t created) {
+  call.new_encoder = [dialect, echo = std::move(echo), format = std::move(request.format)](
+                         const ServedModel& model, std::string_view id,
+                         int64_t created) -> std::unique_ptr<ReplyEncoder> {
+    if (dialect == Dialect::kResponses)
+      return NewResponsesEncoder(echo, model.ReplyName(format.model), id, created);
+    if (dialect == Dialect::kMessages) return NewMessagesEncoder(model.ReplyName(format.model), id);
     return std::make_unique<ReplyWriter>(format, model, id, created);
   };
   return call;

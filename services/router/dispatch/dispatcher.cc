@@ -22,6 +22,12 @@ absl::Status NoDecodeWorkerError() {
       "no decode worker is ready; try again shortly, or see /status for the state of each of --workers");
 }
 
+absl::Status NoAdapterError() {
+  return absl::UnavailableError(
+      "no ready decode worker has this LoRA adapter; try again shortly, or see /status for each worker's "
+      "adapters");
+}
+
 Dispatcher::Dispatcher(DispatcherOptions options)
     : options_(std::move(options)),
       workers_(options_.model_names, options_.model_metadata),
@@ -113,7 +119,8 @@ void Dispatcher::Submit(RequestId id, Request request, PromptKeys keys) {
       flights_.try_emplace(id, Flight{.request = std::move(request), .keys = std::move(keys)});
   CHECK(is_new);
   ++waiting_;
-  if (!Place(id, entry->second)) Fail(id, NoDecodeWorkerError());
+  Flight& flight = entry->second;
+  if (!Place(id, flight)) Fail(id, flight.request.adapter.empty() ? NoDecodeWorkerError() : NoAdapterError());
 }
 
 void Dispatcher::Cancel(RequestId id) {
@@ -137,6 +144,18 @@ void Dispatcher::CancelChoice(RequestId id, int choice_index) {
 }
 
 Effects Dispatcher::TakeEffects() { return std::exchange(effects_, {}); }
+
+std::set<std::string> Dispatcher::AdaptersOfRequests(bool waiting) const {
+  std::set<std::string_view> digests;
+  for (const auto& [id, flight] : flights_) {
+    if (flight.waiting == waiting && !flight.request.adapter.empty()) digests.insert(flight.request.adapter);
+  }
+  std::set<std::string> names;
+  for (const auto& [name, adapter] : workers_.adapters()) {
+    if (digests.contains(adapter.digest)) names.insert(name);
+  }
+  return names;
+}
 
 bool Dispatcher::Place(RequestId id, Flight& flight) {
   const Placer placer(options_.placement, workers_, index_, flight.request, flight.keys);

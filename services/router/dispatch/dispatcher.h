@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -32,6 +34,8 @@ struct DispatcherOptions {
   ModelMetadata model_metadata;
   PlacementOptions placement;
   bool log_other_models = true;  // Whether a worker that serves one is worth a warning.
+  // Whether a worker that joins is told to load the adapters that the others were given at run time.
+  bool spread_adapters = false;
 };
 
 // Where a request runs, by address.
@@ -79,6 +83,7 @@ class Dispatcher {
   void OnWorkerMessage(WorkerId id, WorkerLoad load, std::vector<RequestOutput> outputs, absl::Time now);
   // Numbered as in cluster.proto. Before the outputs that came with them.
   void OnCacheEvents(WorkerId id, uint64_t sequence, const CacheEvents& events);
+  void OnAdapters(WorkerId id, std::vector<AdapterInfo> all) { workers_.SetAdapters(id, std::move(all)); }
   void RemoveWorker(WorkerId id, std::string_view reason, absl::Time now);
   // Gives up on silent workers. To be called several times a second.
   void Tick(absl::Time now);
@@ -102,6 +107,8 @@ class Dispatcher {
   // A request waits until its first token, and runs from then on.
   int waiting_requests() const { return waiting_; }
   int running_requests() const { return static_cast<int>(flights_.size()) - waiting_; }
+  // The names of the adapters that waiting requests, or running ones, have.
+  std::set<std::string> AdaptersOfRequests(bool waiting) const;
   int64_t migrations() const { return migrations_; }
   int64_t indexed_blocks() const { return index_.size(); }
   // 0 if prompts need no hashing.
@@ -154,5 +161,7 @@ class Dispatcher {
 
 // The error for a request that finds no ready decode worker.
 absl::Status NoDecodeWorkerError();
+// Likewise where none has its adapter.
+absl::Status NoAdapterError();
 
 }  // namespace baton::router

@@ -81,7 +81,7 @@ Placer::Pick Placer::Cheapest(const Task& task, Eligible eligible) const {
   const Worker* best = nullptr;
   std::tuple<bool, bool, double, uint64_t> best_rank;
   for (const Worker* worker : workers_.ready(task.role)) {
-    if (!eligible(*worker)) continue;
+    if (!eligible(*worker) || !worker->HasAdapter(request_.adapter)) continue;
     // Lowest first. Equals take turns.
     const std::tuple rank(like != nullptr && worker->kinds.fingerprint != like->kinds.fingerprint,
                           like != nullptr && worker->kinds.numerics != like->kinds.numerics,

@@ -14,7 +14,7 @@ PromptKeys HashPrompt(const Request& request, int block_size) {
   HashChain chain;
   BlockHasher(block_size)
       .Extend(std::span(request.prompt).first(request.prompt.size() - 1), std::nullopt, request.cache_salt,
-              chain);
+              chain, request.adapter);
   result.keys.resize(chain.size());
   std::ranges::transform(chain, result.keys.begin(), KeyOf);
   return result;

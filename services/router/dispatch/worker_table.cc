@@ -147,9 +147,10 @@ void WorkerTable::MarkLost(WorkerId id, std::string reason, absl::Time now) {
 }
 
 void WorkerTable::ForgetLostBefore(absl::Time time) {
-  std::erase_if(workers_, [&](const auto& entry) {
+  const size_t forgotten = std::erase_if(workers_, [&](const auto& entry) {
     return entry.second.state == WorkerState::kLost && entry.second.last_heard < time;
   });
+  if (forgotten > 0) NameAdapters();
 }
 
 void WorkerTable::Excuse(absl::Duration pause, absl::Time now) {
@@ -180,7 +181,30 @@ void WorkerTable::SetNextCacheEvents(WorkerId id, std::optional<uint64_t> sequen
   workers_.at(id).next_cache_events = sequence;
 }
 
+void WorkerTable::SetAdapters(WorkerId id, std::vector<AdapterInfo> adapters) {
+  const auto entry = workers_.find(id);
+  if (entry == workers_.end() || !entry->second.InUse()) return;
+  entry->second.identity.adapters = std::move(adapters);
+  NameAdapters();
+}
+
+void WorkerTable::NameAdapters() {
+  adapters_.clear();
+  std::map<std::pair<std::string, std::string>, int> holders;
+  for (const auto& [id, worker] : workers_) {
+    if (worker.identity.adapters.empty() || !ServesOurModel(worker.identity)) continue;
+    for (const AdapterInfo& adapter : worker.identity.adapters) {
+      AdapterInfo& chosen = adapters_[adapter.name];
+      if (worker.state != WorkerState::kReady || worker.identity.role != WorkerRole::kDecode) continue;
+      // A tie goes to the newer worker.
+      const int count = ++holders[{adapter.name, adapter.digest}];
+      if (count >= holders[{adapter.name, chosen.digest}]) chosen = adapter;
+    }
+  }
+}
+
 void WorkerTable::OnStateChanged() {
+  NameAdapters();
   ready_ = {};
   for (const auto& [id, worker] : workers_) {
     if (worker.state == WorkerState::kReady)

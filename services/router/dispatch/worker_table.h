@@ -1,8 +1,10 @@
 // What a router knows of its workers.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -11,6 +13,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "engine/core/adapters.h"
 #include "engine/core/request.h"
 
 namespace baton::router {
@@ -41,6 +44,8 @@ struct WorkerIdentity {
   RequestLimits limits;
   int block_size = 0;
   int num_blocks = 0;
+  int adapter_slots = 0;
+  std::vector<AdapterInfo> adapters;  // These alone can change.
 };
 
 // As the worker reports it, for all routers together.
@@ -79,6 +84,10 @@ struct Worker {
   };
 
   bool InUse() const { return state == WorkerState::kReady || state == WorkerState::kDraining; }
+  // `digest` is as in Request.
+  bool HasAdapter(std::string_view digest) const {
+    return digest.empty() || std::ranges::count(identity.adapters, digest, &AdapterInfo::digest) > 0;
+  }
   Work work() const {
     return {own_work.sequences + others_work.sequences, own_work.tokens + others_work.tokens};
   }
@@ -110,6 +119,10 @@ struct ModelMetadata {
   std::map<std::string, std::string> fingerprint;
 };
 
+// By name. Where workers differ, it means what most of the ready decode workers have. Its digest is empty if
+// only other workers have the name, lost ones included.
+using AdaptersByName = std::map<std::string, AdapterInfo, std::less<>>;
+
 class WorkerTable {
  public:
   // A worker is used if its --model is one of `model_names`, or if `metadata` matches.
@@ -129,11 +142,14 @@ class WorkerTable {
   // The worker has been given a request, `uncached_tokens` of whose prompt will enter its cache.
   void CountPick(WorkerId id, int uncached_tokens);
   void SetNextCacheEvents(WorkerId id, std::optional<uint64_t> sequence);
+  // Does nothing unless the worker is in use.
+  void SetAdapters(WorkerId id, std::vector<AdapterInfo> adapters);
 
   // What every ready decode worker accepts. Unset if there is none.
   std::optional<RequestLimits> Limits() const { return limits_; }
   // The commonest among the ready decode workers, or 0.
   int block_size() const { return block_size_; }
+  const AdaptersByName& adapters() const { return adapters_; }
   const Worker* Find(WorkerId id) const;
   bool ServesOurModel(const WorkerIdentity& identity) const;
   const std::map<WorkerId, Worker>& all() const { return workers_; }
@@ -144,6 +160,7 @@ class WorkerTable {
   Worker::Kinds KindsOf(const Worker& worker);
   int FreeSlot() const;
   void OnStateChanged();
+  void NameAdapters();
 
   std::vector<std::string> model_names_;
   ModelMetadata metadata_;
@@ -156,6 +173,7 @@ class WorkerTable {
   std::array<std::vector<const Worker*>, 2> ready_;  // By role.
   std::optional<RequestLimits> limits_;
   int block_size_ = 0;
+  AdaptersByName adapters_;
 };
 
 }  // namespace baton::router

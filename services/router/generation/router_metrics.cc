@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 
 namespace baton::router {
 namespace {
@@ -54,6 +56,22 @@ class Labelled {
   std::string model_name_;
 };
 
+// A gauge that says its piece in its labels, and has only the latest of them.
+class InfoGauge {
+ public:
+  explicit InfoGauge(Labelled<Gauge> family) : family_(std::move(family)) {}
+
+  void Set(prometheus::Labels labels, double value) {
+    Gauge* const old = std::exchange(series_, &family_.Add(std::move(labels)));
+    series_->Set(value);
+    if (old != nullptr && old != series_) family_.Remove(old);
+  }
+
+ private:
+  Labelled<Gauge> family_;
+  Gauge* series_ = nullptr;
+};
+
 // Registers metrics that carry the label model_name.
 class Builder {
  public:
@@ -93,6 +111,7 @@ struct DecodePools {
   int block_size = 0;
   int64_t blocks = 0;
   int64_t blocks_in_use = 0;
+  int adapter_slots = 0;  // The most of any one.
 };
 
 DecodePools SumDecodePools(const WorkerTable& workers) {
@@ -101,6 +120,7 @@ DecodePools SumDecodePools(const WorkerTable& workers) {
     if (worker.identity.role != WorkerRole::kDecode || !worker.InUse()) continue;
     pools.block_size = worker.identity.block_size;
     pools.blocks += worker.identity.num_blocks;
+    pools.adapter_slots = std::max(pools.adapter_slots, worker.identity.adapter_slots);
     pools.blocks_in_use += worker.load.blocks_in_use;
   }
   return pools;
@@ -164,9 +184,8 @@ struct RouterMetrics::Series {
   Gauge& waiting = add.OneGauge("vllm:num_requests_waiting", "Requests that wait for their first token.");
   Gauge& kv_usage =
       add.OneGauge("vllm:kv_cache_usage_perc", "Share of decode workers' blocks in use, 0 to 1.");
-  Labelled<Gauge> cache_configs =
-      add.Gauges("vllm:cache_config_info", "The decode workers' pools, as labels.");
-  Gauge* cache_config = nullptr;
+  InfoGauge cache_config{add.Gauges("vllm:cache_config_info", "The decode workers' pools, as labels.")};
+  InfoGauge adapters{add.Gauges("vllm:lora_requests_info", "The adapters of requests, as labels.")};
 
   Counter& prompt_tokens = add.OneCounter("vllm:prompt_tokens_total", "Prompt tokens, cached or not.");
   Counter& generated_tokens = add.OneCounter("vllm:generation_tokens_total", "Generated tokens.");
@@ -255,12 +274,14 @@ void RouterMetrics::Update(const Dispatcher& dispatcher, std::span<const Worker*
   const DecodePools pools = SumDecodePools(dispatcher.workers());
   series.kv_usage.Set(static_cast<double>(pools.blocks_in_use) /
                       static_cast<double>(std::max<int64_t>(pools.blocks, 1)));
-  Gauge* config = &series.cache_configs.Add(
-      {{"block_size", absl::StrCat(pools.block_size)}, {"num_gpu_blocks", absl::StrCat(pools.blocks)}});
-  config->Set(1);
-  if (Gauge* old = std::exchange(series.cache_config, config); old != nullptr && old != config) {
-    series.cache_configs.Remove(old);
-  }
+  series.cache_config.Set(
+      {{"block_size", absl::StrCat(pools.block_size)}, {"num_gpu_blocks", absl::StrCat(pools.blocks)}}, 1);
+  // Gateways take the series with the latest time.
+  series.adapters.Set(
+      {{"max_lora", absl::StrCat(pools.adapter_slots)},
+       {"running_lora_adapters", absl::StrJoin(dispatcher.AdaptersOfRequests(/*waiting=*/false), ",")},
+       {"waiting_lora_adapters", absl::StrJoin(dispatcher.AdaptersOfRequests(/*waiting=*/true), ",")}},
+      static_cast<double>(absl::ToUnixSeconds(absl::Now())));
 }
 
 }  // namespace baton::router

@@ -1,6 +1,7 @@
 // The part of a model that a router holds: its names, its text and its sampling defaults.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -24,6 +25,12 @@ struct ServedModel {
   static absl::StatusOr<ServedModel> Load(const std::filesystem::path& folder, std::string root,
                                           std::vector<std::string> names,
                                           const std::optional<std::string>& chat_template_override);
+
+  // What a reply calls the model of a request that has been accepted: an adapter keeps its own name.
+  std::string_view ReplyName(std::string_view requested) const {
+    return requested.empty() || std::ranges::count(names, requested) > 0 ? std::string_view(names.front())
+                                                                         : requested;
+  }
 
   // InvalidArgument, naming `feature`, if there is no tokenizer.
   absl::StatusOr<const Tokenizer*> RequireTokenizer(std::string_view feature) const;

@@ -86,7 +86,7 @@ ReplyWriter::ReplyWriter(const ReplyFormat& format, const ServedModel& model, st
   json.Key("id").String(absl::StrCat(format.route == Route::kChat ? "chatcmpl-" : "cmpl-", request_id));
   json.Key("object").String(ObjectName(format));
   json.Key("created").Int(created);
-  json.Key("model").String(model.names.front());
+  json.Key("model").String(model.ReplyName(format.model));
   json.Key("choices").BeginArray();
   if (format.stream) head_.insert(0, kEventStart);
 }

@@ -248,4 +248,20 @@ absl::StatusOr<DetokenizeRequest> ParseDetokenizeRequest(std::string_view body) 
   return request;
 }
 
+absl::StatusOr<AdapterRequest> ParseAdapterRequest(std::string_view body, bool loads) {
+  ABSL_ASSIGN_OR_RETURN(const Json json, ParseJson(body));
+  JsonFields fields(json);
+  AdapterRequest request;
+  fields.ReadRequired("lora_name", request.order.name);
+  fields.Read("base_model_name", request.base_model);
+  if (loads) {
+    fields.ReadRequired("lora_path", request.order.source);
+    fields.Read("load_inplace", request.order.replace);
+    if (request.order.source.empty()) fields.Check(InvalidArgument("lora_path is empty"));
+  }
+  ABSL_RETURN_IF_ERROR(fields.status());
+  ABSL_RETURN_IF_ERROR(ValidateAdapterOrder(request.order));
+  return request;
+}
+
 }  // namespace baton::router

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/ids.h"
 #include "base/json.h"
+#include "engine/core/adapters.h"
 #include "services/router/generation/generation_request.h"
 
 namespace baton::router {
@@ -28,6 +29,7 @@ struct ReplyFormat {
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
   bool return_trace = false;
+  std::string model;  // As the request has it.
 };
 
 struct OpenAiRequest {
@@ -53,5 +55,12 @@ struct DetokenizeRequest {
 };
 
 absl::StatusOr<DetokenizeRequest> ParseDetokenizeRequest(std::string_view body);
+
+struct AdapterRequest {
+  AdapterOrder order;
+  std::string base_model;  // Empty means the served one.
+};
+
+absl::StatusOr<AdapterRequest> ParseAdapterRequest(std::string_view body, bool loads);
 
 }  // namespace baton::router

@@ -64,6 +64,7 @@ void LogRequest(const RequestRecord& record, const RequestLogOptions& options) {
   LogFields fields;
   fields.Text("request_id", record.id).Text("route", record.route);
   AddUnlessEmpty("model", record.model, fields);
+  AddUnlessEmpty("lora", record.adapter, fields);
   fields.Int("status", status).Text("finish_reason", DescribeFinish(outcome));
   AddWork(outcome, fields);
   AddTimes(record.stages, fields);

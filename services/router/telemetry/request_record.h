@@ -30,6 +30,7 @@ struct RequestRecord {
 
   // As far as the request got.
   std::string model;  // The first of its names.
+  std::string adapter;
   std::optional<Sampling> sampling;
   LogFields prompt;
 

@@ -109,6 +109,14 @@ def test_fetches_the_shards_that_the_index_names(hub, client):
     assert contents(client.fetch()) == model
 
 
+def test_fetches_an_adapter_and_finds_it_offline(hub, client):
+    assert "it has no adapter_model.safetensors" in client.error("adapter")
+    adapter = {"adapter_config.json": b"{}", "adapter_model.safetensors": WEIGHTS}
+    hub.publish(adapter | CLUTTER)
+    assert contents(client.fetch("adapter")) == adapter
+    assert contents(client.fetch("adapter", env={"HF_HUB_OFFLINE": "1"})) == adapter
+
+
 def test_a_warm_start_makes_one_request(hub, client):
     client.fetch()
     hub.requests.clear()

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "kernels/cpu/bf16.h"
+#include "kernels/bf16.h"
 #include "kernels/cpu/fp8.h"
 #include "tests/support/backend/fp8_support.h"
 #include "tests/support/backend/plan_builder.h"

@@ -10,6 +10,7 @@
 #include <limits>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -20,6 +21,7 @@
 #include "absl/strings/str_format.h"
 #include "engine/model/json_field.h"
 #include "engine/model/model.h"
+#include "engine/model/peft_adapter.h"
 #include "engine/runtime/device.h"
 #include "tests/support/backend/fp8_support.h"
 #include "tests/support/backend/plan_builder.h"
@@ -34,12 +36,14 @@ namespace fs = std::filesystem;
 constexpr int kBlockSize = 16;
 constexpr int kPromptChunk = 37;  // Ends inside a block.
 constexpr double kMaxErrorRatio = 2;
+constexpr int kAdapterSlot = 1;
 
 // The logits at every position: of a prompt in chunks, or of generated tokens one at a time.
 absl::StatusOr<std::vector<float>> ComputeLogits(std::string_view device, const ModelConfig& config,
                                                  const Checkpoint* checkpoint,
                                                  std::span<const TokenId> tokens, SpanKind kind,
-                                                 DType kv_type = DType::kBf16) {
+                                                 DType kv_type = DType::kBf16,
+                                                 const std::optional<PeftAdapter>& adapter = {}) {
   const auto length = static_cast<int>(tokens.size());
   const StepLimits limits = {.max_rows = kPromptChunk,
                              .max_spans = 1,
@@ -52,7 +56,14 @@ absl::StatusOr<std::vector<float>> ComputeLogits(std::string_view device, const 
                                                .num_heads = config.num_heads,
                                                .head_dim = config.head_dim,
                                                .kv_type = kv_type}));
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, LoadModel(config, checkpoint, length, *backend));
+  const int rank = adapter ? adapter->max_rank() : 0;
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
+                        LoadModel(config, checkpoint, length, *backend, rank));
+  if (adapter) {
+    ABSL_ASSIGN_OR_RETURN(const PackedAdapter packed, adapter->Pack(MakeAdapterLayout(config, rank)));
+    ABSL_RETURN_IF_ERROR(backend->AllocateAdapters(kAdapterSlot + 1, std::ssize(packed.slot)));
+    ABSL_RETURN_IF_ERROR(backend->WriteAdapter(kAdapterSlot, packed.slot));
+  }
   KvLayout layout = MakeKvLayout(config, kBlockSize, kv_type);
   for (CacheGroup& group : layout.groups) group.num_blocks = group.BlocksFor(length);
   ABSL_RETURN_IF_ERROR(backend->Start(layout, [&](Ops& ops) { model->Forward(ops); }));
@@ -64,7 +75,9 @@ absl::StatusOr<std::vector<float>> ComputeLogits(std::string_view device, const 
   for (int first = 0; first < length; first += chunk) {
     builder.AddSpan(sequence, tokens.subspan(first, std::min(chunk, length - first)), kind,
                     LogitsFor::kEveryRow);
-    ABSL_RETURN_IF_ERROR(RunStep(*backend, builder.TakePlan()).status());
+    StepPlan plan = builder.TakePlan();
+    if (adapter) plan.spans.front().adapter = kAdapterSlot;
+    ABSL_RETURN_IF_ERROR(RunStep(*backend, std::move(plan)).status());
     ABSL_ASSIGN_OR_RETURN(const std::vector<float> rows, backend->ReadLogits());
     logits.insert(logits.end(), rows.begin(), rows.end());
   }
@@ -91,8 +104,12 @@ absl::StatusOr<ErrorRatios> MeasureError(std::string_view device, const fs::path
   ABSL_RETURN_IF_ERROR(reference.status());
 
   ABSL_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+  std::optional<PeftAdapter> adapter;
+  if (fs::exists(folder / "adapter")) {
+    ABSL_ASSIGN_OR_RETURN(adapter, PeftAdapter::Open(folder / "adapter"));
+  }
   ABSL_ASSIGN_OR_RETURN(const std::vector<float> logits,
-                        ComputeLogits(device, config, &checkpoint, tokens, kind, kv_type));
+                        ComputeLogits(device, config, &checkpoint, tokens, kind, kv_type, adapter));
   const size_t bytes = logits.size() * sizeof(float);
   if (fs::file_size(folder / "logits.f32") != bytes) return absl::InternalError("wrong number of logits");
   std::vector<float> exact(logits.size());
@@ -202,6 +219,20 @@ TEST(RecordedCasesTest, CatchASmallFaultInEachFeature) {
     ASSERT_OK_AND_ASSIGN(const ErrorRatios ratios,
                          MeasureError("cpu", RecordedCase(name), config, SpanKind::kPrompt));
     EXPECT_GT(ratios.max, kMaxErrorRatio) << description;
+  }
+}
+
+TEST(RecordedCasesTest, CatchAMisreadScaleOfAnAdapter) {
+  for (const auto& [name, members] : {std::pair("lora_llama", R"("lora_alpha": 22)"),
+                                      {"lora_qwen3_patterns", R"("use_rslora": false)"},
+                                      {"lora_qwen3_patterns", R"("alpha_pattern": {"up_proj": 5})"},
+                                      {"lora_qwen3_patterns", R"("alpha_pattern": null)"}}) {
+    const ScratchFolder folder(RecordedCase(name));
+    folder.Override("adapter/adapter_config.json", members);
+    ASSERT_OK_AND_ASSIGN(const ModelConfig config, LoadModelConfig(folder.path()));
+    ASSERT_OK_AND_ASSIGN(const ErrorRatios ratios,
+                         MeasureError("cpu", folder.path(), config, SpanKind::kPrompt));
+    EXPECT_GT(ratios.max, kMaxErrorRatio) << members;
   }
 }
 

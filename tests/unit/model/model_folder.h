@@ -50,7 +50,7 @@ class ScratchFolder {
     path_ = pattern;
   }
   explicit ScratchFolder(const std::filesystem::path& original) : ScratchFolder() {
-    std::filesystem::copy(original, path_);
+    std::filesystem::copy(original, path_, std::filesystem::copy_options::recursive);
   }
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;

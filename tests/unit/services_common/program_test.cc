@@ -68,7 +68,7 @@ TEST(FlagsTest, ErrorsNameTheFlagTheValueAndTheLimit) {
       {{"--kv-transport", "nixl"}, "must be ucx or nccl"},
       {{"--tensor-parallel-size", "2"}, "must be 1"},
       {{"--enable-prefix-caching=maybe"}, "must be true or false"},
-      {{"--lora_modules", "a=b", "c=d"}, "--lora-modules is not supported"},
+      {{"--speculative_config", "a", "b"}, "--speculative-config is not supported"},
   };
   for (const auto& [arguments, message] : cases) EXPECT_THAT(ParseWorker(arguments), FailsWith(message));
 }
@@ -108,7 +108,7 @@ TEST(FlagsTest, HelpAndVersionNeedNoRequiredFlag) {
   ASSERT_OK_AND_ASSIGN(const auto help, flags.Parse(Arguments{"--help"}));
   EXPECT_THAT(help.value_or(""), HasSubstr("(default 256)"));
   EXPECT_THAT(help.value_or(""), HasSubstr("--no-enable-prefix-caching"));
-  EXPECT_THAT(help.value_or(""), testing::Not(HasSubstr("--lora-modules")));
+  EXPECT_THAT(help.value_or(""), testing::Not(HasSubstr("--speculative-config")));
   ASSERT_OK_AND_ASSIGN(const auto version, flags.Parse(Arguments{"--version"}));
   EXPECT_EQ(version, absl::StrCat("worker ", Version(), "\n"));
 }

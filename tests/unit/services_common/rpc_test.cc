@@ -35,6 +35,7 @@ void ExpectEqual(const google::protobuf::Message& actual, const google::protobuf
 // Every field has its own value, so one that is dropped or swapped in either direction shows.
 constexpr char kRequest[] = R"(
   prompt: [1, 2, 3] priority: -4 cache_salt: "\xff\0salt" choices { index: 5 generated: [6, 7] } choices {}
+  adapter: "digest"
   sampling {
     temperature: 0.1 top_k: 8 top_p: 0.2 min_p: 0.3 repetition_penalty: 1.4 frequency_penalty: 0.5
     presence_penalty: 0.6 seed: 18446744073709551615 min_tokens: 9 max_tokens: 10 stop_token_ids: [11, 12]

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
+#include "absl/log/log.h"
 #include "engine/api/engine.h"
 
 namespace baton {
@@ -51,6 +52,10 @@ class FakeEngine final : public Engine {
   void CancelChoice(RequestId id, int /*choice_index*/) override {
     const std::scoped_lock lock(mutex_);
     sequences_.at(id).left = 0;
+  }
+
+  void UpdateAdapter(AdapterOrder /*order*/, AdapterCallback /*done*/) override {
+    LOG(FATAL) << "this engine has no slot for an adapter";
   }
 
   void AddPeer(PeerId peer) override {

@@ -1,4 +1,4 @@
-// The 16-bit formats, one value at a time.
+// The 16-bit formats on the host, one value at a time.
 #pragma once
 
 #include <bit>

@@ -1,0 +1,23 @@
+// Reads a HostTensor one value at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "engine/backend/backend.h"
+#include "kernels/bf16.h"
+
+namespace baton {
+
+// Exact. The tensor is in bf16, fp16 or fp32.
+inline float ReadValue(const HostTensor& tensor, size_t index) {
+  const auto read = [&](auto value) {
+    std::memcpy(&value, tensor.data + index * sizeof(value), sizeof(value));
+    return value;
+  };
+  if (tensor.type == DType::kF32) return read(float{});
+  return tensor.type == DType::kF16 ? cpu::FromF16(read(uint16_t{})) : cpu::FromBf16(read(uint16_t{}));
+}
+
+}  // namespace baton

@@ -1,0 +1,30 @@
+// Gives each matrix of a model's layers its place in an adapter's slot, so that an architecture needs no code
+// for LoRA.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/backend/adapter_site.h"
+#include "engine/model/weights.h"
+
+namespace baton {
+
+struct AdapterLayout {
+  // One part of one site.
+  struct Module {
+    std::string name;  // Its tensor's, without ".weight".
+    AdapterSite site;
+    int part = 0;
+  };
+
+  int max_rank = 0;
+  int64_t slot_values = 0;
+  std::vector<Module> modules;
+};
+
+// Also sets the site of each such matrix. `max_rank` is rounded up to kAdapterRankMultiple.
+AdapterLayout PlaceAdapters(const WeightTable& table, int max_rank);
+
+}  // namespace baton
