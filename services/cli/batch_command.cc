@@ -69,7 +69,7 @@ absl::StatusOr<std::optional<int64_t>> CheckAndCount(const BatchFiles& files) {
 std::string Describe(const BatchCounts& counts, std::optional<int64_t> total, absl::Duration elapsed) {
   return absl::StrFormat(
       "%s%s requests in %s, %s of them failed", WithCommas(counts.succeeded + counts.failed),
-      total ? " of " + WithCommas(*total) : "", absl::FormatDuration(absl::Trunc(elapsed, absl::Seconds(1))),
+      total ? " of " + WithCommas(*total) : "", absl::FormatDuration(absl::Ceil(elapsed, absl::Seconds(1))),
       WithCommas(counts.failed));
 }
 
