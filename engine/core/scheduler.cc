@@ -217,8 +217,12 @@ void Scheduler::CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>&
     return std::move(std::exchange(samples, samples.subspan(1)).front());
   };
   Job& job = *run.sequence->job;
-  (run.is_prompt() ? counters_.computed_prompt_tokens : counters_.computed_generated_tokens) +=
-      run.end - run.first;
+  if (run.is_prompt()) {
+    counters_.computed_prompt_tokens += run.end - run.first;
+  } else if (!run.sequence->ended) {
+    // Whether a row was launched beyond a stop token depends on timing, so counting it would too.
+    counters_.computed_generated_tokens += run.end - run.first;
+  }
   if (!run.sequence->ended) Advance(*run.sequence, run.end);
   for (int position = run.first_scored; position < run.end_scored; ++position) {
     job.report.logprobs.push_back(next_sample().logprobs.value_or(Logprobs{}));

@@ -114,6 +114,18 @@ TEST(Scheduler, StopsAtAStopTokenButNotBeforeMinTokens) {
   EXPECT_EQ(cluster.reply(id).finish_reasons.at(0), FinishReason::kStop);
 }
 
+TEST(Scheduler, DoesNotCountTheRowThatItLaunchedBeyondAStopToken) {
+  FakeCluster cluster({});
+  Request request = MakeRequest(5, 100);
+  request.sampling.stop_token_ids = {FakeModel::Answer(request, 0, false).at(3).token};
+  const RequestId id = cluster.Submit(request, false);
+  cluster.RunUntilIdle();
+  ASSERT_EQ(cluster.reply(id).tokens.at(0).size(), 4);
+  const WorkerStats stats = cluster.decode().core.Stats();
+  EXPECT_EQ(stats.steps, 5);
+  EXPECT_EQ(stats.computed_generated_tokens, 3);
+}
+
 TEST(Scheduler, ResumesAChoiceWhereItWasCut) {
   FakeCluster cluster({.generated_differs = true});
   Request request = MakeRequest(13, 40);
