@@ -9,6 +9,10 @@ from tests.e2e.cluster import HTTP, Service, wait_for
 from tests.e2e.traffic import Traffic, ask, assert_same, dirty, http_message, new_request
 
 ROLES = ["prefill", "decode"]
+# AddressSanitizer would otherwise hold on to freed memory and dead stack frames, which looks like a leak.
+NO_QUARANTINE = {
+    "ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0:detect_stack_use_after_return=0"
+}
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -37,7 +41,7 @@ def test_a_frozen_worker_is_left_behind_and_does_no_harm_when_it_resumes(start_t
 @pytest.mark.parametrize("role", ROLES)
 def test_ten_restarts_on_the_same_ports_leave_nothing_behind(start_tiny, calm, role):
     # A request that is slow enough may meet every one of the kills.
-    with start_tiny(decode=[[], []], router=["--max-migrations=10"]) as cluster:
+    with start_tiny(decode=[[], []], router=["--max-migrations=10"], env=NO_QUARANTINE) as cluster:
         victim = getattr(cluster, role)[0]
         survivors = [service for service in cluster.services if service is not victim]
 
