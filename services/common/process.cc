@@ -1,6 +1,7 @@
 #include "services/common/process.h"
 
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -77,6 +78,8 @@ void InitProcess(std::string_view name) {
   HandleSignal(SIGTERM, OnStopSignal);
   RaiseDescriptorLimit();
   InitLog(name);
+  // gRPC's threads outlive main, so OpenSSL must not free its state at exit. Only its first caller has a say.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 }
 
 void CatchStopSignals() {
