@@ -146,7 +146,9 @@ write_archive() {
   local name=${bundle##*/} bytes
   tar -C "$scratch" --sort=name --owner=0 --group=0 --numeric-owner -czf "$scratch/$name.tar.gz" "$name"
   bytes=$(stat -c %s "$scratch/$name.tar.gz")
-  if ! $with_nvidia && ! $with_tests && ((bytes >= max_mebibytes << 20)); then
+  # A sanitizer's checks make the programs several times larger, and such a bundle is not for release.
+  if ! $with_nvidia && ! $with_tests && [[ ! $(cache_value BATON_SANITIZE) =~ address|thread ]] &&
+    ((bytes >= max_mebibytes << 20)); then
     die "the bundle has $bytes bytes but must stay under $max_mebibytes MiB; its largest files, in KiB:" \
       "$(cd "$bundle" && du -k bin/* lib/* | sort -rn | sed -n 1,5p | xargs)"
   fi
