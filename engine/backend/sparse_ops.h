@@ -54,8 +54,11 @@ struct RowAttention {
 
 struct StreamMixer {
   StreamMixing mixing;
+  Matrix weight;  // In bf16. The mixes are its product with the streams, normalised together without weights.
   Vector scales;  // As StreamMixing has them.
   Vector biases;
+  Vector norm;             // For the RmsNorm of a block's input.
+  float norm_epsilon = 0;  // Of both norms.
 };
 
 class SparseOps {
@@ -87,7 +90,8 @@ class SparseOps {
   // Each head's output replaces the start of its query.
   virtual void AttendToRows(const RowAttention& /*attention*/, Activation /*queries*/) { Lack(); }
 
-  // Hyper-connections: a block's input from the residual streams, and its output back into them.
+  // Hyper-connections: a block's normalised input from the residual streams, and its output back into them.
+  // `mixes` only carries the mixes from a gather to the next scatter, and a back end may keep them elsewhere.
   virtual void GatherStreams(const StreamMixer& /*mixer*/, Activation /*mixes*/, Activation /*streams*/,
                              Activation /*out*/) {
     Lack();

@@ -34,10 +34,7 @@ void StreamStack::StoreFirstLayer(Ops& ops) const {
 }
 
 void StreamStack::Gather(Ops& ops, const Gate& gate) const {
-  ops.RmsNorm(streams_, ones_, config_.rms_norm_eps, normalised_);
-  ops.Linear(normalised_, gate.weight, std::nullopt, gate.mixes);
   ops.GatherStreams(gate.mixer, gate.mixes, streams_, hidden_);
-  ops.RmsNorm(hidden_, gate.norm, config_.rms_norm_eps, hidden_);
 }
 
 void StreamStack::RunBlock(Ops& ops, const Gate& gate, const Block& block) const {
@@ -51,11 +48,13 @@ void StreamStack::AddGate(LayerWeights& weights, Gate& gate, const std::string& 
   using enum ShardAxis;
   const int mixes = is_last ? config_.streams.streams : config_.streams.mixes();
   gate.mixer.mixing = config_.streams;
-  weights.AddUnquantized({&gate.weight, kNone, {{"hc_" + name + "_fn", {mixes, config_.ResidualWidth()}}}});
+  gate.mixer.norm_epsilon = config_.rms_norm_eps;
+  weights.AddUnquantized(
+      {&gate.mixer.weight, kNone, {{"hc_" + name + "_fn", {mixes, config_.ResidualWidth()}}}});
   weights.Add({&gate.mixer.biases, kNone, {{"hc_" + name + "_base", {mixes}}}, kDummyBias});
   weights.Add({&gate.mixer.scales, kNone, {{"hc_" + name + "_scale", {is_last ? 1 : 3}}}});
   weights.Add(
-      {&gate.norm, kNone, {{is_last ? "norm.weight" : name + "_norm.weight", {config_.hidden_size}}}});
+      {&gate.mixer.norm, kNone, {{is_last ? "norm.weight" : name + "_norm.weight", {config_.hidden_size}}}});
 }
 
 void StreamStack::AddWeights(WeightTable& table, const std::string& layers, const std::string& ends) {
@@ -71,11 +70,8 @@ void StreamStack::AddWeights(WeightTable& table, const std::string& layers, cons
 }
 
 absl::Status StreamStack::Allocate(SharedBuffers& shared) {
-  const int width = config_.ResidualWidth();
   ABSL_ASSIGN_OR_RETURN(hidden_, shared.Rows("hidden", config_.hidden_size));
-  ABSL_ASSIGN_OR_RETURN(streams_, shared.Rows("streams", width));
-  ABSL_ASSIGN_OR_RETURN(normalised_, shared.Rows("normalised streams", width));
-  ABSL_ASSIGN_OR_RETURN(ones_, shared.Ones(width));
+  ABSL_ASSIGN_OR_RETURN(streams_, shared.Rows("streams", config_.ResidualWidth()));
   ABSL_ASSIGN_OR_RETURN(last_gate_.mixes, shared.Rows("mixes", config_.streams.streams));
   for (Layer& layer : layers_) {
     ABSL_ASSIGN_OR_RETURN(layer.before_attention.mixes, shared.Rows("mixes", config_.streams.mixes()));

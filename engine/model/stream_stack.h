@@ -30,9 +30,7 @@ class StreamStack {
  private:
   // From the streams to what reads them, normalised.
   struct Gate {
-    Matrix weight;
     StreamMixer mixer;
-    Vector norm;
     Activation mixes;
   };
 
@@ -50,8 +48,7 @@ class StreamStack {
   ExpertConfig hashed_experts_;
   std::vector<Layer> layers_;
   Gate last_gate_;
-  Vector ones_;
-  Activation hidden_, streams_, normalised_;
+  Activation hidden_, streams_;
 };
 
 }  // namespace baton

@@ -246,6 +246,10 @@ class ShapeChecker final : public Ops {
                      Activation out) override {
     ExpectEqual("the width of the streams", streams.width, int64_t{mixer.mixing.streams} * out.width);
     ExpectSize("the number of the mixes' biases", mixer.biases, mixes.width);
+    ExpectBf16("the matrix of the mixes", mixer.weight);
+    Linear(streams, mixer.weight, std::nullopt, mixes);
+    RmsNorm(out, mixer.norm, mixer.norm_epsilon, out);
+    needs_.scratch = std::max<int64_t>(needs_.scratch, RowStride(streams.width));
   }
 
   void ScatterStreams(const StreamMixer& mixer, Activation mixes, Activation update,

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstddef>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -66,12 +67,17 @@ void StepOps::GroupedLinear(Activation in, const Matrix& weight, int groups, Act
 }
 
 void StepOps::GatherStreams(const StreamMixer& mixer, Activation mixes, Activation streams, Activation out) {
+  const std::vector<float> ones(streams.width, 1.0F);
+  const Activation normalised{memory_.scratch, streams.width};
+  RmsNorm(streams, {ones.data(), streams.width}, mixer.norm_epsilon, normalised);
+  Linear(normalised, mixer.weight, std::nullopt, mixes);
   ForEachRow([&](int row) {
     const StreamWeights weights = MixesOf(mixer, RowsOf(mixes)[row]).OfInput();
     const Rows own{RowsOf(streams)[row], out.width};
     std::fill_n(RowsOf(out)[row], out.width, 0.0F);
     for (int j = 0; j < mixer.mixing.streams; ++j)
       kernels_.add_scaled(own[j], weights[j], out.width, RowsOf(out)[row]);
+    Normalise(mixer.norm, mixer.norm_epsilon, RowsOf(out)[row], RowsOf(out)[row]);
   });
 }
 
