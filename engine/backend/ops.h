@@ -42,6 +42,7 @@ struct AttentionLayer {
   int pair_distance = 0;              // If set, the rotated pairs are (i, i + pair_distance).
   std::optional<Vector> sinks;        // For each head, a score that joins the softmax and has no value.
   bool hides_first_position = false;  // From all later ones.
+  float score_cap = 0;                // If set, a scaled score s becomes score_cap * tanh(s / score_cap).
 };
 
 // Multi-head latent attention. All heads share one cached row for each position: a latent vector of `rank`

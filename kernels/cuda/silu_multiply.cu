@@ -1,6 +1,6 @@
 #include "kernels/cuda/block_row.cuh"
+#include "kernels/cuda/gating.cuh"
 #include "kernels/cuda/silu_multiply.h"
-#include "kernels/cuda/swiglu.cuh"
 
 namespace baton::cuda {
 namespace {
@@ -13,7 +13,7 @@ __device__ uint4 Activate(const SiluMultiplyParams& params, int column) {
   const Chunk gate = Unpack(LoadPacked(source));
   Chunk up = Unpack(LoadPacked(source + params.width));
 #pragma unroll
-  for (int i = 0; i < kChunkValues; ++i) up[i] = SwiGlu(gate[i], up[i]);
+  for (int i = 0; i < kChunkValues; ++i) up[i] = Gate(params.gating, gate[i], up[i]);
   return Pack(up);
 }
 

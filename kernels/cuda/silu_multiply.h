@@ -1,8 +1,9 @@
-// The SwiGLU activation: out = silu(gate) * up.
+// A gated MLP's activation: out = silu(gate) * up, or any other Gating.
 #pragma once
 
 #include "kernels/cuda/quantize.h"
 #include "kernels/cuda/types.h"
+#include "kernels/gating.h"
 
 namespace baton::cuda {
 
@@ -12,6 +13,7 @@ struct SiluMultiplyParams {
   int rows = 0;
   int width = 0;
   Fp8Rows quantized;  // If set, also gets what LaunchQuantize would make of `out`.
+  Gating gating;
 };
 
 cudaError_t LaunchSiluMultiply(const SiluMultiplyParams& params, Stream stream);

@@ -18,6 +18,7 @@
 #include "engine/backend/cuda/host_pool.h"
 #include "engine/backend/cuda/matrices.h"
 #include "engine/backend/cuda/model_survey.h"
+#include "engine/backend/cuda/packed_matrices.h"
 #include "engine/backend/cuda/products.h"
 #include "engine/backend/cuda/resources.h"
 #include "engine/backend/cuda/sampler.h"
@@ -70,7 +71,9 @@ class CudaBackend final : public Backend {
                                         CUDART_VERSION),
             .kv_tile_format = "token-major",
             .decode_matches_prefill = false,
-            .pool_is_on_gpu = true};
+            .pool_is_on_gpu = true,
+            .has_extended_ops = true,
+            .has_packed_matrices = true};
   }
 
   MemoryUse Memory() const override {
@@ -93,17 +96,19 @@ class CudaBackend final : public Backend {
     return matrices_.LoadFp8(parts, format, scales);
   }
 
+  absl::StatusOr<Matrix> LoadPackedMatrix(std::span<const PackedTensor> parts) override {
+    ABSL_RETURN_IF_ERROR(Activate());
+    return cuda::LoadPackedMatrix(parts, arena_, uploader_, stream_);
+  }
+
   absl::StatusOr<Matrix> Quantize(const Matrix& matrix) override {
     ABSL_RETURN_IF_ERROR(Activate());
     return matrices_.Quantize(matrix);
   }
 
   absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts) override {
-    int size = 0;
-    for (const HostTensor& part : parts) size += part.rows * part.columns;
-    ABSL_ASSIGN_OR_RETURN(Bf16 * data, Allocate<Bf16>(size, "a vector of weights"));
-    ABSL_RETURN_IF_ERROR(uploader_.Upload(parts, data));
-    return Vector{data, size};
+    ABSL_RETURN_IF_ERROR(Activate());
+    return matrices_.LoadVector(parts);
   }
 
   absl::StatusOr<Matrix> RandomMatrix(int rows, int columns, float amplitude, uint64_t seed) override {
@@ -126,7 +131,7 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<Activation> NewActivation(int width) override {
     const int64_t rows = PaddedRows(options_.limits.max_rows);
-    ABSL_ASSIGN_OR_RETURN(Bf16 * data, Allocate<Bf16>(rows * width, "activations"));
+    ABSL_ASSIGN_OR_RETURN(Bf16 * data, Allocate<Bf16>(rows * Stride({.width = width}), "activations"));
     return Activation{data, width};
   }
 
@@ -149,31 +154,31 @@ class CudaBackend final : public Backend {
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     if (runner_ != nullptr)
       return absl::FailedPreconditionError("the CUDA back end has been started already");
-    ABSL_ASSIGN_OR_RETURN(const ModelSurvey survey, SurveyModel(forward, layout, options_));
     ABSL_RETURN_IF_ERROR(Activate());
+    Survey survey(layout, options_, stream_);
+    SurveyPass(forward, families_, survey);
+    ABSL_RETURN_IF_ERROR(survey.status());
+    const ModelNeeds& needs = survey.needs();
     ABSL_RETURN_IF_ERROR(uploader_.Finish());
 
+    ABSL_ASSIGN_OR_RETURN(auto attention, DescribeAttention(needs, layout));
+    packer_ = std::make_unique<StepPacker>(options_.limits, layout, needs.groups, std::move(attention),
+                                           adapters_.size());
+    PassContext context{.stream = stream_,
+                        .products = products_.get(),
+                        .sampler = &sampler_,
+                        .packer = packer_.get(),
+                        .families = &families_,
+                        .adapters = &adapters_,
+                        .shard = options_.shard,
+                        .kv_type = options_.kv_type,
+                        .partials = partials_,
+                        .fp8_input = matrices_.fp8_input()};
     // Before the pool exists, since this borrows memory.
-    ABSL_ASSIGN_OR_RETURN(Bf16 * head_input, PrepareProducts(survey));
-    ABSL_ASSIGN_OR_RETURN(auto attention, DescribeAttention(survey, layout));
-    packer_ = std::make_unique<StepPacker>(options_.limits, layout, std::move(attention), adapters_.size());
-    if (survey.shrunk_floats_per_row > 0) {
-      ABSL_RETURN_IF_ERROR(
-          adapters_.AllocateWorkspace(survey.shrunk_floats_per_row * options_.limits.max_rows, arena_));
-    }
-    ABSL_ASSIGN_OR_RETURN(std::byte * pool, Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
-    pool_ = {pool, layout.TotalBytes()};
-
-    const PassContext context{.stream = stream_,
-                              .products = products_.get(),
-                              .sampler = &sampler_,
-                              .packer = packer_.get(),
-                              .pool = pool,
-                              .pool_is_fp8 = options_.kv_type == DType::kFp8,
-                              .partials = partials_,
-                              .head_input = head_input,
-                              .fp8_input = matrices_.fp8_input(),
-                              .adapters = &adapters_};
+    ABSL_ASSIGN_OR_RETURN(context.head_input, PrepareProducts(needs));
+    ABSL_RETURN_IF_ERROR(AllocateFor(needs, context));
+    ABSL_ASSIGN_OR_RETURN(context.pool, Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
+    pool_ = {context.pool, layout.TotalBytes()};
     ABSL_ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(forward), context, options_.limits, arena_));
     return absl::OkStatus();
   }
@@ -221,26 +226,43 @@ class CudaBackend final : public Backend {
     return arena_.Allocate<T>(count, what);
   }
 
-  // Returns the buffer for the head's input.
-  absl::StatusOr<Bf16*> PrepareProducts(const ModelSurvey& survey) {
-    for (const auto& [shape, use] : survey.linears) ABSL_RETURN_IF_ERROR(products_->Prepare(shape, use));
-    if (survey.head.data == nullptr) return nullptr;
+  // Returns the buffer for the heads' input.
+  absl::StatusOr<Bf16*> PrepareProducts(const ModelNeeds& needs) {
+    for (const auto& [shape, use] : needs.linears) ABSL_RETURN_IF_ERROR(products_->Prepare(shape, use));
+    if (needs.heads.empty()) return nullptr;
 
     const int max_rows = options_.limits.max_samples;
-    ABSL_ASSIGN_OR_RETURN(Bf16 * input, Allocate<Bf16>(int64_t{PaddedRows(max_rows)} * survey.head.columns,
-                                                       "the head's input"));
-    ABSL_RETURN_IF_ERROR(products_->Prepare(
-        {.inputs = survey.head.columns, .outputs = sampler_.logit_stride(), .out_is_fp32 = true},
-        {max_rows, input, sampler_.logits(), {survey.head.data}}));
+    const int64_t widest = needs.heads.rbegin()->first.inputs;
+    ABSL_ASSIGN_OR_RETURN(Bf16 * input, Allocate<Bf16>(PaddedRows(max_rows) * widest, "the head's input"));
+    for (const auto& [shape, head] : needs.heads)
+      ABSL_RETURN_IF_ERROR(products_->Prepare(shape, {max_rows, input, sampler_.logits(), {head.data}}));
     return input;
   }
 
-  static absl::StatusOr<std::map<int, GroupAttention>> DescribeAttention(const ModelSurvey& survey,
+  absl::Status AllocateFor(const ModelNeeds& needs, PassContext& context) {
+    const int64_t rows = options_.limits.max_rows;
+    if (needs.shrunk_floats_per_row > 0) {
+      ABSL_RETURN_IF_ERROR(adapters_.AllocateWorkspace(needs.shrunk_floats_per_row * rows, arena_));
+    }
+    if (needs.scratch_bytes > 0) {
+      ABSL_ASSIGN_OR_RETURN(context.scratch,
+                            Allocate<std::byte>(needs.scratch_bytes, "the layers' workspace"));
+    }
+    for (const auto& [activation, width] : needs.selections) {
+      ABSL_ASSIGN_OR_RETURN(context.selections[activation], Allocate<int32_t>(rows * width, "chosen rows"));
+    }
+    context.counted_experts = needs.counted_experts;
+    if (needs.counted_experts > 0) {
+      ABSL_ASSIGN_OR_RETURN(context.expert_rows, Allocate<uint32_t>(needs.counted_experts, "experts' loads"));
+    }
+    return families_.Allocate(options_, arena_, stream_);
+  }
+
+  static absl::StatusOr<std::map<int, GroupAttention>> DescribeAttention(const ModelNeeds& needs,
                                                                          const KvLayout& layout) {
     std::map<int, GroupAttention> groups;
-    for (const auto& [group, heads] : survey.heads) {
+    for (const auto& [group, heads] : needs.attention_heads) {
       const CacheGroup& cache = layout.groups[group];
-      if (cache.num_blocks < 1) return InvalidArgument("cache group ", group, " has no blocks");
       GroupAttention& attention = groups[group];
       attention.heads = heads;
       if (cache.kind == CacheGroup::Kind::kWindow) attention.window = cache.window_tokens;
@@ -262,6 +284,7 @@ class CudaBackend final : public Backend {
   Sampler sampler_;
   float* partials_ = nullptr;
   AdapterSlots adapters_;
+  Families families_;
 
   std::span<std::byte> pool_;
   std::optional<HostPool> host_pool_;

@@ -2,44 +2,32 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
-#include <utility>
 #include <variant>
 
+#include "engine/backend/cuda/families.h"
 #include "engine/backend/cuda/matrices.h"
-#include "engine/backend/cuda/resources.h"
-#include "kernels/cuda/attention.h"
+#include "kernels/cuda/columns.h"
+#include "kernels/cuda/finish_logits.h"
 #include "kernels/cuda/gather_rows.h"
-#include "kernels/cuda/quantize.h"
-#include "kernels/cuda/rms_norm.h"
-#include "kernels/cuda/rope_and_cache.h"
-#include "kernels/cuda/silu_multiply.h"
+#include "kernels/cuda/hidden_states.h"
+#include "kernels/cuda/layer_norm.h"
+#include "kernels/cuda/rotate_heads.h"
 
 namespace baton::cuda {
 namespace {
 
-Bf16* Values(Activation activation) { return static_cast<Bf16*>(activation.data); }
-const Bf16* Values(const Matrix& matrix) { return static_cast<const Bf16*>(matrix.data); }
-const Bf16* Values(const Vector& vector) { return static_cast<const Bf16*>(vector.data); }
-const Bf16* Values(const std::optional<Vector>& vector) { return vector ? Values(*vector) : nullptr; }
-
 class CudaOps final : public Ops {
  public:
-  CudaOps(const PassContext& context, const PassShape& shape) : context_(context), shape_(shape) {}
-
-  absl::Status Finish() {
-    LaunchDeferred();
-    return status_;
-  }
+  explicit CudaOps(Pass& pass) : pass_(pass), context_(pass.context()), families_(*context_.families) {}
 
   void Embed(const Matrix& table, Activation out) override {
-    Run("launching the embedding", LaunchGatherRows,
-        {.table = Values(table),
-         .ids = &StepListsIn(context_.step)->tokens,
-         .pending_ids = context_.sampler->last_tokens(),
-         .out = Values(out),
-         .rows = shape_.rows,
-         .width = out.width});
+    pass_.Run("launching the embedding", LaunchGatherRows,
+              {.table = Values(table),
+               .ids = &pass_.step_lists()->tokens,
+               .pending_ids = context_.sampler->last_tokens(),
+               .out = Values(out),
+               .rows = pass_.rows(),
+               .width = out.width});
   }
 
   void RmsNorm(Activation in, const Vector& weight, float epsilon, Activation out) override {
@@ -48,168 +36,224 @@ class CudaOps final : public Ops {
 
   void AddRmsNorm(Activation update, Activation residual, const Vector& weight, float epsilon,
                   Activation out) override {
-    LaunchDeferred();
-    deferred_ = RmsNormParams{Values(update), Values(residual), Values(weight), Values(out),
-                              shape_.rows,    out.width,        epsilon};
+    pass_.Defer(RmsNormParams{Values(update), Values(residual), Values(weight), Values(out), pass_.rows(),
+                              out.width, epsilon});
   }
 
   void Linear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
               Activation out) override {
+    const bool is_adapted = weight.adapter.parts > 0 && pass_.shape().adapter_tiles > 0;
+    if (IsPacked(weight.format)) {
+      families_.packed.EnqueueLinear(in, weight, bias, out, pass_);
+      if (is_adapted) Adapt(weight.adapter, in, out, /*runs_beside_product=*/false);
+      return;
+    }
     ProductParams product{.in = Values(in),
                           .weight = weight.data,
                           .bias = Values(bias),
                           .out = out.data,
-                          .rows = shape_.rows,
+                          .rows = pass_.rows(),
                           .inputs = weight.columns,
-                          .outputs = weight.rows,
+                          .outputs = Stride(out),
                           .operands = OperandsOf(weight),
                           .weight_scales = static_cast<const float*>(weight.scales)};
-    const bool is_adapted = weight.adapter.parts > 0 && shape_.adapter_tiles > 0;
-    if (product.operands != Operands::kBf16) product.ReadFrom(Quantize(in, product.operands, is_adapted));
-    Multiply(product);
+    if (product.operands != Operands::kBf16)
+      product.ReadFrom(pass_.Quantize(in, product.operands, is_adapted));
+    pass_.Defer(product);
     if (!is_adapted) return;
-
-    LowRankParams low_rank = context_.adapters->ParamsFor(weight.adapter);
-    low_rank.tiles = &StepListsIn(context_.step)->adapter_tiles;
-    low_rank.max_tiles = shape_.adapter_tiles;
-    low_rank.in = Values(in);
-    low_rank.out = Values(out);
     const absl::StatusOr<const ProductKernel*> kernel = context_.products->KernelFor(product);
-    low_rank.runs_beside_product = kernel.ok() && (*kernel)->tiling != nullptr;
-    Run("launching LoRA's shrink", LaunchShrink, low_rank);
-    Run("launching LoRA's expand", LaunchExpand, low_rank);
+    Adapt(weight.adapter, in, out, kernel.ok() && (*kernel)->tiling != nullptr);
   }
 
   void SiluMultiply(Activation gate_up, Activation out) override {
-    auto* product = std::get_if<ProductParams>(&deferred_);
+    auto* product = std::get_if<ProductParams>(&pass_.deferred());
+    auto* packed = std::get_if<GatableLaunch>(&pass_.deferred());
     if (product != nullptr && product->out == gate_up.data && context_.products->ShouldGate(*product)) {
       product->is_gated = true;
       product->out = out.data;
-      return LaunchDeferred();
+      pass_.LaunchDeferred();
+    } else if (packed != nullptr && packed->out == gate_up.data) {
+      packed->gated = Values(out);
+      pass_.LaunchDeferred();
+    } else {
+      Gate({}, gate_up, out);
     }
-    LaunchDeferred();
-    deferred_ = SiluMultiplyParams{Values(gate_up), Values(out), shape_.rows, out.width};
   }
 
-  void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
-    const GroupAttention& group = context_.packer->attention(layer.group);
-    const GroupLists* lists = GroupListsIn(context_.step, layer.group);
-    const AttentionParams attention{.qkv = Values(qkv),
-                                    .out = Values(out),
-                                    .heads = group.heads,
-                                    .cache = CacheOf(layer),
-                                    .block_tables = &lists->block_tables,
-                                    .scale = layer.scale,
-                                    .window = group.window};
-    Run("launching RoPE", LaunchRopeAndCache,
-        {.qkv = Values(qkv),
-         .rows = shape_.rows,
-         .places = &lists->places,
-         .heads = group.heads,
-         .cache = attention.cache,
-         .cos_sin = static_cast<const float*>(layer.rope.data),
-         .rotary_dim = layer.rope.rotary_dim,
-         .query_norm = Values(layer.query_norm),
-         .key_norm = Values(layer.key_norm),
-         .norm_epsilon = layer.norm_epsilon});
-    if (shape_.has_generated_rows) {
-      Run("launching decode attention", LaunchDecodeAttention,
-          {attention, group.decode.num_queues, &lists->queue_starts, &lists->tasks, &lists->merges,
-           context_.partials});
-    }
-    if (!shape_.prompt_groups.empty()) {
-      const DeviceList<QueryGroup>& groups = shape_.prompt_groups[layer.group];
-      Run("launching prefill attention", LaunchPrefillAttention, {attention, groups.data, groups.size});
-    }
+  void Gate(const Gating& gating, Activation gate_up, Activation out) override {
+    pass_.Defer(SiluMultiplyParams{Values(gate_up), Values(out), pass_.rows(), out.width, {}, gating});
   }
 
   void Logits(Activation in, const Matrix& head) override {
-    Run("gathering logit rows", LaunchGatherRows,
-        {.table = Values(in),
-         .ids = &StepListsIn(context_.step)->logit_rows,
-         .out = context_.head_input,
-         .rows = shape_.logit_rows,
-         .width = in.width});
-    Multiply({.in = context_.head_input,
-              .weight = Values(head),
-              .out = context_.sampler->logits(),
-              .out_is_fp32 = true,
-              .rows = shape_.logit_rows,
-              .inputs = head.columns,
-              .outputs = context_.sampler->logit_stride()});
+    MultiplyLogitRows(in, head, context_.sampler->logits());
+  }
+
+  void LogitsOfSome(Activation in, const Matrix& head, const Vector& tokens) override {
+    if (!context_.shard.leads()) return;
+    const LogitRows some{reinterpret_cast<float*>(pass_.scratch()), pass_.shape().logit_rows, head.rows,
+                         RoundUp(head.rows, kChunkValues)};
+    MultiplyLogitRows(in, head, some.data);
+    pass_.Run("spreading logits", LaunchSpreadLogits, {some, Floats(tokens), AllLogits()});
+  }
+
+  void CapLogits(float cap) override {
+    if (context_.shard.leads()) pass_.Run("capping logits", LaunchCapLogits, {AllLogits(), cap});
+  }
+
+  void Add(Activation update, Activation sum) override {
+    pass_.Run("adding rows", LaunchColumns,
+              {Values(update), update.width, Values(sum), sum.width, pass_.rows(), sum.width, 1, true});
+  }
+
+  void Scale(Activation values, float factor) override {
+    const int width = values.width;
+    pass_.Run("scaling rows", LaunchColumns,
+              {Values(values), width, Values(values), width, pass_.rows(), width, factor});
+  }
+
+  void CopyColumns(Activation in, int first_column, Activation out) override {
+    pass_.Run("copying columns", LaunchColumns,
+              {Values(in) + first_column, in.width, Values(out), out.width, pass_.rows(), out.width});
+  }
+
+  void PasteColumns(Activation in, int first_column, Activation out) override {
+    pass_.Run("pasting columns", LaunchColumns,
+              {Values(in), in.width, Values(out) + first_column, out.width, pass_.rows(), in.width});
+  }
+
+  void LayerNorm(const Vector& weight, const Vector& bias, float epsilon, Activation values) override {
+    pass_.Run("launching a norm", LaunchLayerNorm,
+              {Values(values), Floats(weight), Floats(bias), pass_.rows(), values.width, epsilon});
+  }
+
+  void NormaliseHeads(const Vector& weight, float epsilon, Activation values) override {
+    const int heads = pass_.rows() * (values.width / weight.size);
+    pass_.Run("launching a norm", LaunchRmsNorm,
+              {Values(values), nullptr, Values(weight), Values(values), heads, weight.size, epsilon});
+  }
+
+  void Rotate(const Rotation& rotation, Activation values) override {
+    pass_.Run("launching RoPE", LaunchRotateHeads,
+              {.values = Values(values),
+               .rows = pass_.rows(),
+               .positions = &pass_.step_lists()->positions,
+               .heads = values.width / rotation.head_dim,
+               .head_dim = rotation.head_dim,
+               .first_column = rotation.first_column,
+               .cos_sin = Angles(rotation.rope),
+               .rotary_dim = rotation.rope.rotary_dim,
+               .pairs_are_neighbours = rotation.pairs_are_neighbours,
+               .is_inverse = rotation.is_inverse,
+               .lag = rotation.lag});
+  }
+
+  void StoreState(int group, Activation in) override {
+    pass_.Run("storing hidden states", LaunchStoreStates, StatesOf(group, in));
+  }
+
+  void ReadPreviousState(int group, Activation out) override {
+    pass_.Run("reading hidden states", LaunchReadPreviousStates, StatesOf(group, out));
+  }
+
+  void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
+    families_.attention.EnqueueAttention(layer, qkv, out, pass_);
+  }
+  void StoreKv(const AttentionLayer& layer, Activation qkv) override {
+    families_.attention.EnqueueStoreKv(layer, qkv, pass_);
+  }
+  void Experts(const ExpertLayer& layer, Activation router_in, Activation in, Activation out) override {
+    families_.experts.EnqueueExperts(layer, router_in, in, out, pass_);
+  }
+  void LatentAttention(const LatentLayer& layer, Activation queries, Activation latent,
+                       Activation out) override {
+    families_.latent.EnqueueLatentAttention(layer, queries, latent, out, pass_);
+  }
+  void StoreLatent(const LatentLayer& layer, Activation latent) override {
+    families_.latent.EnqueueStoreLatent(layer, latent, pass_);
+  }
+  void StoreRows(const CachedRows& cache, Activation in) override {
+    families_.rows.EnqueueStoreRows(cache, in, pass_);
+  }
+  void Pool(const Pooling& pooling, Activation out) override {
+    families_.rows.EnqueuePool(pooling, out, pass_);
+  }
+  void AttendToRows(const RowAttention& attention, Activation queries) override {
+    families_.rows.EnqueueAttendToRows(attention, queries, pass_);
+  }
+  void SelectRows(const Index& index, Activation queries, Activation head_weights,
+                  Activation selection) override {
+    families_.index.EnqueueSelectRows(index, queries, head_weights, selection, pass_);
+  }
+  void GroupedLinear(Activation in, const Matrix& weight, int groups, Activation out) override {
+    families_.index.EnqueueGroupedLinear(in, weight, groups, out, pass_);
+  }
+  void GatherStreams(const StreamMixer& mixer, Activation mixes, Activation streams,
+                     Activation out) override {
+    families_.streams.EnqueueGatherStreams(mixer, mixes, streams, out, pass_);
+  }
+  void ScatterStreams(const StreamMixer& mixer, Activation mixes, Activation update,
+                      Activation streams) override {
+    families_.streams.EnqueueScatterStreams(mixer, mixes, update, streams, pass_);
   }
 
  private:
-  // A kernel that is launched only at the next call, since it may take over that call's first step: the
-  // quantising for an FP8 product, or SwiGLU.
-  using Deferred = std::variant<std::monostate, RmsNormParams, SiluMultiplyParams, ProductParams>;
-
-  template <typename Params>
-  void Run(std::string_view doing, cudaError_t (*launch)(const Params&, Stream), const Params& params) {
-    LaunchDeferred();
-    if (status_.ok()) status_ = CudaStatus(launch(params, context_.stream), doing);
+  void Adapt(const AdapterSite& site, Activation in, Activation out, bool runs_beside_product) {
+    LowRankParams low_rank = context_.adapters->ParamsFor(site);
+    low_rank.tiles = &pass_.step_lists()->adapter_tiles;
+    low_rank.max_tiles = pass_.shape().adapter_tiles;
+    low_rank.in = Values(in);
+    low_rank.out = Values(out);
+    low_rank.runs_beside_product = runs_beside_product;
+    pass_.Run("launching LoRA's shrink", LaunchShrink, low_rank);
+    pass_.Run("launching LoRA's expand", LaunchExpand, low_rank);
   }
 
-  void LaunchDeferred() {
-    const Deferred deferred = std::exchange(deferred_, {});
-    if (const auto* norm = std::get_if<RmsNormParams>(&deferred))
-      Run("launching a norm", LaunchRmsNorm, *norm);
-    if (const auto* silu = std::get_if<SiluMultiplyParams>(&deferred))
-      Run("launching SiLU", LaunchSiluMultiply, *silu);
-    if (const auto* product = std::get_if<ProductParams>(&deferred); product != nullptr && status_.ok())
-      status_ = context_.products->Run(*product);
+  HiddenStatesParams StatesOf(int group, Activation values) const {
+    return {.values = Values(values),
+            .rows = pass_.rows(),
+            .width = values.width,
+            .cache = reinterpret_cast<Bf16*>(pass_.first_block(group)),
+            .tokens_per_block = pass_.cache_group(group).tokens_per_block,
+            .positions = &pass_.step_lists()->positions,
+            .block_tables = &pass_.lists(group)->block_tables,
+            .table_starts = &pass_.lists(group)->table_starts};
   }
 
-  Fp8Rows Quantize(Activation in, Operands operands, bool keeps_bf16) {
-    Fp8Rows rows = context_.fp8_input;
-    rows.by_blocks = operands == Operands::kFp8Blocks;
-    rows.scale_stride = PaddedRows(shape_.rows);
-    const auto fuses = [&](auto* producer) {
-      if (producer == nullptr || producer->out != in.data) return false;
-      producer->quantized = rows;
-      if (!keeps_bf16) producer->out = nullptr;
-      return true;
-    };
-    if (!fuses(std::get_if<RmsNormParams>(&deferred_)) &&
-        !fuses(std::get_if<SiluMultiplyParams>(&deferred_))) {
-      Run("quantising activations", LaunchQuantize, {Values(in), rows, shape_.rows, in.width});
-    }
-    return rows;
+  LogitRows AllLogits() const {
+    const Sampler& sampler = *context_.sampler;
+    return {sampler.logits(), pass_.shape().logit_rows, sampler.vocab_size(), sampler.logit_stride()};
   }
 
-  void Multiply(const ProductParams& product) {
-    LaunchDeferred();
-    deferred_ = product;
+  // The rows of `out` are padded to whole chunks.
+  void MultiplyLogitRows(Activation in, const Matrix& head, float* out) {
+    const int rows = pass_.shape().logit_rows;
+    pass_.Run("gathering logit rows", LaunchGatherRows,
+              {.table = Values(in),
+               .ids = &pass_.step_lists()->logit_rows,
+               .out = context_.head_input,
+               .rows = rows,
+               .width = in.width});
+    pass_.Defer(ProductParams{.in = context_.head_input,
+                              .weight = Values(head),
+                              .out = out,
+                              .out_is_fp32 = true,
+                              .rows = rows,
+                              .inputs = head.columns,
+                              .outputs = RoundUp(head.rows, kChunkValues)});
   }
 
-  LayerCache CacheOf(const AttentionLayer& layer) const {
-    const KvLayout& layout = context_.packer->layout();
-    const int tokens_per_block = layout.groups[layer.group].tokens_per_block;
-    const int64_t layer_stride = int64_t{2} * tokens_per_block * layer.head_dim;
-    const int64_t head_stride = layer_stride * layer.layers_in_group;
-    const bool is_fp8 = context_.pool_is_fp8;
-    const int64_t layer_bytes = layer_stride * SizeOf(is_fp8 ? DType::kFp8 : DType::kBf16);
-    return {.data = context_.pool + layout.BlockOffset(layer.group, 0) + layer.layer_in_group * layer_bytes,
-            .block_stride = head_stride * layer.num_kv_heads,
-            .head_stride = head_stride,
-            .tokens_per_block = tokens_per_block,
-            .is_fp8 = is_fp8,
-            .key_scale = is_fp8 ? layer.key_scale : 1,
-            .value_scale = is_fp8 ? layer.value_scale : 1};
-  }
-
+  Pass& pass_;
   const PassContext& context_;
-  const PassShape& shape_;
-  Deferred deferred_;
-  absl::Status status_;
+  const Families& families_;
 };
 
 }  // namespace
 
 absl::Status EnqueuePass(const ForwardPass& forward, const PassContext& context, const PassShape& shape) {
-  CudaOps ops(context, shape);
+  Pass pass(context, shape);
+  CudaOps ops(pass);
   forward(ops);
-  return ops.Finish();
+  return pass.Finish();
 }
 
 }  // namespace baton::cuda

@@ -1,11 +1,13 @@
 #include "engine/backend/cuda/matrices.h"
 
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/numbers.h"
 #include "base/status.h"
 #include "engine/backend/cuda/products.h"
+#include "engine/backend/tensor_values.h"
 #include "kernels/cuda/fill_random.h"
 #include "kernels/cuda/quantize.h"
 
@@ -100,6 +102,21 @@ absl::StatusOr<Matrix> Matrices::LoadFp8(std::span<const HostTensor> parts, Matr
                  "uploading scales"));
   ABSL_RETURN_IF_ERROR(uploader_.Upload(parts, stored.values));
   return matrix;
+}
+
+absl::StatusOr<Vector> Matrices::LoadVector(std::span<const HostTensor> parts) {
+  std::vector<float> values;
+  for (const HostTensor& part : parts) {
+    for (int i = 0; i < part.rows * part.columns; ++i) values.push_back(ReadValue(part, i));
+  }
+  const int size = static_cast<int>(values.size());
+  const int padded = RoundUp(size, kChunkValues);
+  ABSL_ASSIGN_OR_RETURN(Bf16 * data, arena_.Allocate<Bf16>(int64_t{3} * padded, "a vector of weights"));
+  ABSL_RETURN_IF_ERROR(uploader_.Upload(parts, data));
+  ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(data + padded, values.data(), size * sizeof(float),
+                                                  cudaMemcpyHostToDevice, stream_.handle),
+                                  "uploading a vector"));
+  return Vector{data, size};
 }
 
 absl::StatusOr<Matrix> Matrices::Random(int rows, int columns, float amplitude, uint64_t seed) {

@@ -1,4 +1,4 @@
-// A model's matrices on the device, in every format.
+// A model's vectors on the device, and its matrices in bf16 and FP8.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +29,7 @@ class Matrices {
                                  std::span<const float> scales);
   absl::StatusOr<Matrix> Random(int rows, int columns, float amplitude, uint64_t seed);
   absl::StatusOr<Matrix> Quantize(const Matrix& matrix);
+  absl::StatusOr<Vector> LoadVector(std::span<const HostTensor> parts);
 
   // Room for the quantised input of any FP8 matrix so far.
   const Fp8Rows& fp8_input() const { return fp8_input_; }

@@ -3,12 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <string_view>
-#include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "base/status.h"
+#include "base/numbers.h"
 #include "engine/backend/cuda/matrices.h"
 #include "kernels/cuda/low_rank.h"
 #include "kernels/cuda/rms_norm.h"
@@ -18,143 +14,191 @@ namespace {
 
 class Surveyor final : public Ops {
  public:
-  Surveyor(const KvLayout& layout, const BackendOptions& options) : layout_(layout), options_(options) {}
-
-  absl::StatusOr<ModelSurvey> Finish() && {
-    ABSL_RETURN_IF_ERROR(status_);
-    return std::move(survey_);
-  }
+  Surveyor(Families& families, Survey& survey) : families_(families), survey_(survey) {}
 
   void Embed(const Matrix& table, Activation out) override {
-    if (table.format != MatrixFormat::kBf16) Lack("an FP8 embedding table");
-    RequireWidth("an embedding", out, table.columns);
-    RequireEqual("the embedding table's row count", table.rows, options_.vocab_size);
+    if (table.format != MatrixFormat::kBf16) survey_.Lack("a quantised embedding table");
+    survey_.RequireWidth("an embedding", out, table.columns);
+    survey_.RequireEqual("the embedding table's row count", table.rows, held_tokens());
   }
 
   void RmsNorm(Activation in, const Vector& weight, float /*epsilon*/, Activation out) override {
-    RequireWidth("a norm's input", in, weight.size);
-    RequireWidth("a norm's output", out, weight.size);
+    survey_.RequireWidth("a norm's input", in, weight.size);
+    survey_.RequireWidth("a norm's output", out, weight.size);
     if (weight.size > kMaxRmsNormWidth)
-      Lack("a norm of ", weight.size, " values; the limit is ", kMaxRmsNormWidth);
+      survey_.Lack("a norm of ", weight.size, " values; the limit is ", kMaxRmsNormWidth);
   }
 
   void AddRmsNorm(Activation update, Activation residual, const Vector& weight, float epsilon,
                   Activation out) override {
-    RequireWidth("a residual", residual, weight.size);
+    survey_.RequireWidth("a residual", residual, weight.size);
     RmsNorm(update, weight, epsilon, out);
   }
 
   void Linear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
               Activation out) override {
-    RequireWidth("a product's input", in, weight.columns);
-    RequireWidth("a product's output", out, weight.rows);
-    if (bias) RequireEqual("a bias's size", bias->size, weight.rows);
-    ProductUse& use =
-        survey_.linears[{weight.columns, weight.rows, bias.has_value(), false, OperandsOf(weight)}];
-    use.max_rows = options_.limits.max_rows;
-    use.in = static_cast<Bf16*>(in.data);
-    use.out = out.data;
-    use.weights.push_back(weight.data);
-    last_use_ = &use;
+    survey_.RequireWidth("a product's input", in, weight.columns);
+    survey_.RequireEqual("the width of a product's output", out.width, weight.rows);
+    if (bias || weight.format != MatrixFormat::kBf16 || weight.adapter.parts > 0)
+      survey_.RequireMultiple("the width of a product's output", out.width, kChunkValues);
+    if (bias) survey_.RequireEqual("a bias's size", bias->size, weight.rows);
+    last_use_ = nullptr;
+    if (IsPacked(weight.format)) {
+      families_.packed.SurveyLinear(in, weight, bias, out, survey_);
+    } else {
+      last_use_ =
+          &needs().linears[{weight.columns, Stride(out), bias.has_value(), false, OperandsOf(weight)}];
+      last_use_->max_rows = survey_.options().limits.max_rows;
+      last_use_->in = Values(in);
+      last_use_->out = out.data;
+      last_use_->weights.push_back(weight.data);
+    }
 
     const AdapterSite& site = weight.adapter;
     for (const int output : site.first_outputs)
-      RequireMultiple("the start of an adapted part", output, kChunkValues);
-    survey_.shrunk_floats_per_row =
-        std::max(survey_.shrunk_floats_per_row, ShrunkFloatsPerRow(site.inputs, site.parts, site.max_rank));
+      survey_.RequireMultiple("the start of an adapted part", output, kChunkValues);
+    needs().shrunk_floats_per_row =
+        std::max(needs().shrunk_floats_per_row, ShrunkFloatsPerRow(site.inputs, site.parts, site.max_rank));
   }
 
   void SiluMultiply(Activation gate_up, Activation out) override {
-    RequireMultiple("the intermediate size", out.width, kChunkValues);
-    RequireWidth("gate and up", gate_up, 2 * out.width);
-    if (last_use_ != nullptr && last_use_->out == gate_up.data)
-      last_use_->gated = static_cast<Bf16*>(out.data);
+    Gate({}, gate_up, out);
+    if (last_use_ != nullptr && last_use_->out == gate_up.data) last_use_->gated = Values(out);
   }
 
-  void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
-    const HeadShape heads{layer.num_heads, layer.num_kv_heads, layer.head_dim};
-    if (std::ranges::count(kHeadDims, heads.head_dim) == 0) {
-      Lack("head_dim ", heads.head_dim, "; it has ", absl::StrJoin(kHeadDims, ", "));
-    }
-    if (heads.num_kv_heads <= 0 || heads.num_heads <= 0 || heads.num_heads % heads.num_kv_heads != 0) {
-      Reject(heads.num_heads, " heads cannot share ", heads.num_kv_heads, " KV heads equally");
-    }
-    if (!(layer.scale > 0)) Lack("an attention scale of ", layer.scale, "; it must be positive");
-    RequireWidth("packed QKV", qkv, heads.qkv_width());
-    RequireWidth("attention's output", out, heads.num_heads * heads.head_dim);
-    RequireMultiple("the rotary width", layer.rope.rotary_dim, 2 * kChunkValues);
-    if (layer.rope.rotary_dim > heads.head_dim) {
-      Reject("the rotary width ", layer.rope.rotary_dim, " exceeds head_dim ", heads.head_dim);
-    }
-    if (layer.query_norm || layer.key_norm) {
-      RequireEqual("the query norm's size", layer.query_norm.value_or(Vector{}).size, heads.head_dim);
-      RequireEqual("the key norm's size", layer.key_norm.value_or(Vector{}).size, heads.head_dim);
-    }
-    CheckPlaceInCache(layer, heads);
+  void Gate(const Gating& /*gating*/, Activation gate_up, Activation out) override {
+    survey_.RequireMultiple("the intermediate size", out.width, kChunkValues);
+    survey_.RequireWidth("gate and up", gate_up, 2 * out.width);
   }
 
   void Logits(Activation in, const Matrix& head) override {
-    if (head.format != MatrixFormat::kBf16) Lack("an FP8 head");
-    RequireWidth("the head's input", in, head.columns);
-    RequireEqual("the head's row count", head.rows, options_.vocab_size);
-    survey_.head = head;
+    survey_.RequireEqual("the head's row count", head.rows, held_tokens());
+    UseHead(in, head);
+  }
+
+  void LogitsOfSome(Activation in, const Matrix& head, const Vector& tokens) override {
+    survey_.RequireEqual("the count of a head's tokens", tokens.size, head.rows);
+    if (head.rows > survey_.options().vocab_size)
+      survey_.Reject("a head has more rows than there are tokens");
+    survey_.NeedScratch(int64_t{PaddedRows(survey_.options().limits.max_samples)} *
+                        RoundUp(head.rows, kChunkValues) * 4);
+    UseHead(in, head);
+  }
+
+  void CapLogits(float /*cap*/) override {}
+
+  void Add(Activation update, Activation sum) override {
+    survey_.RequireWidth("an update", update, sum.width);
+  }
+  void Scale(Activation values, float /*factor*/) override {
+    survey_.RequireWidth("what is scaled", values, values.width);
+  }
+  void CopyColumns(Activation in, int first_column, Activation out) override {
+    CheckColumns(in, first_column, out.width);
+  }
+  void PasteColumns(Activation in, int first_column, Activation out) override {
+    CheckColumns(out, first_column, in.width);
+  }
+
+  void LayerNorm(const Vector& weight, const Vector& bias, float /*epsilon*/, Activation values) override {
+    survey_.RequireWidth("a norm's input", values, weight.size);
+    survey_.RequireEqual("a bias's size", bias.size, weight.size);
+  }
+
+  void NormaliseHeads(const Vector& weight, float epsilon, Activation values) override {
+    survey_.RequireMultiple("the width of all heads", values.width, weight.size);
+    RmsNorm({.width = weight.size}, weight, epsilon, {.width = weight.size});
+  }
+
+  void Rotate(const Rotation& rotation, Activation values) override {
+    survey_.RequireMultiple("the width of all heads", values.width, rotation.head_dim);
+    survey_.RequireMultiple("the rotary width", rotation.rope.rotary_dim, 2 * kChunkValues);
+    CheckColumns({.width = rotation.head_dim}, rotation.first_column, rotation.rope.rotary_dim);
+  }
+
+  void StoreState(int group, Activation in) override {
+    survey_.RequireMultiple("the width of a hidden state", in.width, kChunkValues);
+    if (const CacheGroup* cache = survey_.UseGroup(group)) {
+      survey_.RequireEqual("the size of a block of hidden states in bytes",
+                           static_cast<int64_t>(cache->bytes_per_block),
+                           int64_t{cache->tokens_per_block} * in.width * SizeOf(DType::kBf16));
+    }
+  }
+  void ReadPreviousState(int group, Activation out) override { StoreState(group, out); }
+
+  void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
+    families_.attention.SurveyAttention(layer, qkv, out, survey_);
+  }
+  void StoreKv(const AttentionLayer& layer, Activation qkv) override {
+    families_.attention.SurveyStoreKv(layer, qkv, survey_);
+  }
+  void Experts(const ExpertLayer& layer, Activation router_in, Activation in, Activation out) override {
+    if (layer.reports_load)
+      needs().counted_experts = std::max(needs().counted_experts, layer.routing.experts);
+    families_.experts.SurveyExperts(layer, router_in, in, out, survey_);
+  }
+  void LatentAttention(const LatentLayer& layer, Activation queries, Activation latent,
+                       Activation out) override {
+    families_.latent.SurveyLatentAttention(layer, queries, latent, out, survey_);
+  }
+  void StoreLatent(const LatentLayer& layer, Activation latent) override {
+    families_.latent.SurveyStoreLatent(layer, latent, survey_);
+  }
+  void StoreRows(const CachedRows& cache, Activation in) override {
+    families_.rows.SurveyStoreRows(cache, in, survey_);
+  }
+  void Pool(const Pooling& pooling, Activation out) override {
+    families_.rows.SurveyPool(pooling, out, survey_);
+  }
+  void AttendToRows(const RowAttention& attention, Activation queries) override {
+    families_.rows.SurveyAttendToRows(attention, queries, survey_);
+  }
+  void SelectRows(const Index& index, Activation queries, Activation head_weights,
+                  Activation selection) override {
+    survey_.needs().selections[selection.data] = selection.width;
+    families_.index.SurveySelectRows(index, queries, head_weights, selection, survey_);
+  }
+  void GroupedLinear(Activation in, const Matrix& weight, int groups, Activation out) override {
+    families_.index.SurveyGroupedLinear(in, weight, groups, out, survey_);
+  }
+  void GatherStreams(const StreamMixer& mixer, Activation mixes, Activation streams,
+                     Activation out) override {
+    families_.streams.SurveyGatherStreams(mixer, mixes, streams, out, survey_);
+  }
+  void ScatterStreams(const StreamMixer& mixer, Activation mixes, Activation update,
+                      Activation streams) override {
+    families_.streams.SurveyScatterStreams(mixer, mixes, update, streams, survey_);
   }
 
  private:
-  void CheckPlaceInCache(const AttentionLayer& layer, const HeadShape& heads) {
-    if (layer.group < 0 || layer.group >= std::ssize(layout_.groups) || layer.layer_in_group < 0 ||
-        layer.layer_in_group >= layer.layers_in_group) {
-      Reject("the KV layout has no layer ", layer.layer_in_group, " of cache group ", layer.group);
-      return;
-    }
-    const CacheGroup& group = layout_.groups[layer.group];
-    if (group.kind == CacheGroup::Kind::kState) Lack("attention over unpaged state");
-    RequireMultiple("--block-size", group.tokens_per_block, kBlockTokenMultiple);
-    const int64_t tiles = int64_t{2} * heads.num_kv_heads * layer.layers_in_group;
-    RequireEqual("the size of a KV block in bytes", static_cast<int64_t>(group.bytes_per_block),
-                 tiles * group.tokens_per_block * heads.head_dim * SizeOf(options_.kv_type));
+  ModelNeeds& needs() { return survey_.needs(); }
+  int held_tokens() const { return survey_.options().shard.Of(survey_.options().vocab_size).count; }
 
-    const HeadShape& first = survey_.heads.try_emplace(layer.group, heads).first->second;
-    if (first != heads) Lack("layers with different heads in cache group ", layer.group);
+  void CheckColumns(Activation whole, int first, int count) {
+    for (const int columns : {whole.width, first, count})
+      survey_.RequireMultiple("a count of columns", columns, kChunkValues);
+    if (first + count > whole.width)
+      survey_.Reject("a row of ", whole.width, " values has no column ", first + count - 1);
   }
 
-  void RequireWidth(std::string_view what, Activation activation, int expected) {
-    RequireEqual(absl::StrCat("the width of ", what), activation.width, expected);
-    RequireMultiple(absl::StrCat("the width of ", what), activation.width, kChunkValues);
+  void UseHead(Activation in, const Matrix& head) {
+    if (head.format != MatrixFormat::kBf16) survey_.Lack("a quantised head");
+    survey_.RequireWidth("the head's input", in, head.columns);
+    needs()
+        .heads[{.inputs = head.columns, .outputs = RoundUp(head.rows, kChunkValues), .out_is_fp32 = true}] =
+        head;
   }
 
-  void RequireEqual(std::string_view what, int64_t value, int64_t expected) {
-    if (value != expected) Reject(what, " is ", value, " but should be ", expected);
-  }
-
-  void RequireMultiple(std::string_view what, int value, int multiple) {
-    if (value % multiple != 0) Lack(what, " = ", value, "; it must be a multiple of ", multiple);
-  }
-
-  template <typename... Pieces>
-  void Reject(const Pieces&... pieces) {
-    status_.Update(InvalidArgument(pieces...));
-  }
-
-  template <typename... Pieces>
-  void Lack(const Pieces&... pieces) {
-    status_.Update(absl::UnimplementedError(absl::StrCat("the CUDA back end does not support ", pieces...)));
-  }
-
-  const KvLayout& layout_;
-  const BackendOptions& options_;
-  ModelSurvey survey_;
+  Families& families_;
+  Survey& survey_;
   ProductUse* last_use_ = nullptr;
-  absl::Status status_;
 };
 
 }  // namespace
 
-absl::StatusOr<ModelSurvey> SurveyModel(const ForwardPass& forward, const KvLayout& layout,
-                                        const BackendOptions& options) {
-  Surveyor surveyor(layout, options);
-  forward(surveyor);
-  return std::move(surveyor).Finish();
+void SurveyPass(const ForwardPass& pass, Families& families, Survey& survey) {
+  Surveyor surveyor(families, survey);
+  pass(surveyor);
 }
 
 }  // namespace baton::cuda

@@ -84,6 +84,21 @@ std::vector<RowPlace> PlaceRows(const StepPlan& plan, const BlockTables& tables,
   return places;
 }
 
+std::vector<int32_t> PositionsOfRows(const StepPlan& plan) {
+  std::vector<int32_t> positions;
+  for (const Span& span : plan.spans) {
+    for (int row = 0; row < span.num_rows; ++row) positions.push_back(span.first_position + row);
+  }
+  return positions;
+}
+
+std::vector<int32_t> TableStartsOfRows(const StepPlan& plan, const BlockTables& tables) {
+  std::vector<int32_t> starts;
+  for (size_t i = 0; i < plan.spans.size(); ++i)
+    starts.insert(starts.end(), plan.spans[i].num_rows, tables.starts[i]);
+  return starts;
+}
+
 std::vector<AttentionSpan> SpansOfKind(const StepPlan& plan, const BlockTables& tables, bool is_prompt) {
   std::vector<AttentionSpan> spans;
   for (size_t i = 0; i < plan.spans.size(); ++i) {
@@ -109,27 +124,29 @@ absl::Status CheckAtMost(std::string_view what, size_t count, int limit) {
 
 }  // namespace
 
-StepPacker::StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention,
-                       int adapter_slots)
+StepPacker::StepPacker(const StepLimits& limits, KvLayout layout, std::set<int> groups,
+                       std::map<int, GroupAttention> attention, int adapter_slots)
     : limits_(limits),
       layout_(std::move(layout)),
+      groups_(std::move(groups)),
       attention_(std::move(attention)),
       adapter_slots_(adapter_slots) {}
 
 size_t StepPacker::MaxBytes() const {
   const size_t rows = limits_.max_rows;
   const size_t spans = limits_.max_spans;
-  size_t bytes = HeaderBytes() + ArrayBytes<int32_t>(rows) + ArrayBytes<int32_t>(limits_.max_samples) +
+  size_t bytes = HeaderBytes() + 2 * ArrayBytes<int32_t>(rows) + ArrayBytes<int32_t>(limits_.max_samples) +
                  ArrayBytes<SampleSpec>(limits_.max_samples) + ArrayBytes<TokenEdit>(limits_.max_edits) +
                  ArrayBytes<AdapterTile>(MaxAdapterTiles(limits_.max_rows, adapter_slots_));
   for (const CacheGroup& cache : layout_.groups) bytes += ArrayBytes<PoolCopy>(cache.num_blocks);
+  for (const int group : groups_) {
+    bytes += ArrayBytes<RowPlace>(rows) + ArrayBytes<int32_t>(rows) +
+             ArrayBytes<int32_t>(spans * layout_.groups[group].BlocksFor(limits_.max_positions));
+  }
   for (const auto& [group, attention] : attention_) {
-    const CacheGroup& cache = layout_.groups[group];
     const size_t query_groups = spans + rows * attention.heads.heads_per_kv() / kDecodeGroupQueries;
     const size_t queues = attention.decode.num_queues;
-    bytes += ArrayBytes<RowPlace>(rows) +
-             ArrayBytes<int32_t>(spans * cache.BlocksFor(limits_.max_positions)) +
-             ArrayBytes<QueryGroup>(query_groups) + ArrayBytes<int32_t>(queues + 1) +
+    bytes += ArrayBytes<QueryGroup>(query_groups) + ArrayBytes<int32_t>(queues + 1) +
              ArrayBytes<DecodeTask>(2 * query_groups + queues) +
              ArrayBytes<DecodeMerge>(attention.decode.max_partials / 2);
   }
@@ -158,8 +175,8 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
                                             const std::byte* device) const {
   ABSL_RETURN_IF_ERROR(CheckLimits(plan));
   ArrayWriter writer(host, device, HeaderBytes());
-  const StepLists step_lists{writer.Add(plan.tokens), writer.Add(plan.logit_rows),
-                             writer.Add(TileAdapters(plan))};
+  const StepLists step_lists{writer.Add(plan.tokens), writer.Add(PositionsOfRows(plan)),
+                             writer.Add(plan.logit_rows), writer.Add(TileAdapters(plan))};
   std::memcpy(host.data(), &step_lists, sizeof(step_lists));
 
   PackedStep step;
@@ -170,18 +187,25 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
   if (std::ranges::any_of(plan.spans, &Span::is_prompt))
     step.shape.prompt_groups.resize(layout_.groups.size());
 
-  for (const auto& [group, attention] : attention_) {
-    const auto& [heads, window, resources] = attention;
+  for (const Span& span : plan.spans) step.shape.generated_rows += span.is_prompt ? 0 : span.num_rows;
+
+  for (const int group : groups_) {
     const BlockTables& tables = plan.tables[group];
-    const DecodePlan decode =
-        PlanDecode(SpansOfKind(plan, tables, /*is_prompt=*/false), heads, window, resources);
-    const GroupLists lists{writer.Add(PlaceRows(plan, tables, layout_.groups[group].tokens_per_block)),
-                           writer.Add(tables.blocks), writer.Add(decode.queue_starts),
-                           writer.Add(decode.tasks), writer.Add(decode.merges)};
+    GroupLists lists{writer.Add(PlaceRows(plan, tables, layout_.groups[group].tokens_per_block)),
+                     writer.Add(tables.blocks), writer.Add(TableStartsOfRows(plan, tables))};
+    if (const auto attention = attention_.find(group); attention != attention_.end()) {
+      const auto& [heads, window, resources] = attention->second;
+      const DecodePlan decode =
+          PlanDecode(SpansOfKind(plan, tables, /*is_prompt=*/false), heads, window, resources);
+      lists.queue_starts = writer.Add(decode.queue_starts);
+      lists.tasks = writer.Add(decode.tasks);
+      lists.merges = writer.Add(decode.merges);
+      if (!step.shape.prompt_groups.empty()) {
+        step.shape.prompt_groups[group] =
+            writer.Add(PlanPrefill(SpansOfKind(plan, tables, /*is_prompt=*/true), heads, window));
+      }
+    }
     std::memcpy(host.data() + sizeof(StepLists) + group * sizeof(lists), &lists, sizeof(lists));
-    if (step.shape.prompt_groups.empty()) continue;
-    step.shape.prompt_groups[group] =
-        writer.Add(PlanPrefill(SpansOfKind(plan, tables, /*is_prompt=*/true), heads, window));
   }
 
   step.copies = writer.AddEach(plan.copies, [&](const BlockCopy& copy) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,7 @@ namespace baton::cuda {
 
 struct StepLists {
   DeviceList<int32_t> tokens;
+  DeviceList<int32_t> positions;
   DeviceList<int32_t> logit_rows;
   DeviceList<AdapterTile> adapter_tiles;
 };
@@ -33,6 +35,8 @@ struct StepLists {
 struct GroupLists {
   DeviceList<RowPlace> places;
   DeviceList<int32_t> block_tables;
+  DeviceList<int32_t> table_starts;  // For each row, where its sequence's block table starts.
+  // The rest is for the groups that Attention uses.
   DeviceList<int32_t> queue_starts;
   DeviceList<DecodeTask> tasks;
   DeviceList<DecodeMerge> merges;
@@ -58,6 +62,7 @@ struct PassShape {
   int rows = 0;
   int logit_rows = 0;
   bool has_generated_rows = false;
+  int generated_rows = 0;  // They come first.
   int adapter_tiles = 0;
   std::vector<DeviceList<QueryGroup>>
       prompt_groups;  // For each cache group; empty if there is no prompt row.
@@ -73,9 +78,9 @@ struct PackedStep {
 
 class StepPacker {
  public:
-  // `attention` has an entry for each cache group that some layer uses.
-  StepPacker(const StepLimits& limits, KvLayout layout, std::map<int, GroupAttention> attention,
-             int adapter_slots = 0);
+  // Fills the lists of `groups`. `attention` has an entry for each of them that Attention uses.
+  StepPacker(const StepLimits& limits, KvLayout layout, std::set<int> groups,
+             std::map<int, GroupAttention> attention, int adapter_slots = 0);
 
   // The most that a plan within the limits needs.
   size_t MaxBytes() const;
@@ -85,7 +90,6 @@ class StepPacker {
                                   const std::byte* device) const;
 
   const KvLayout& layout() const { return layout_; }
-  // Of a group that some layer uses.
   const GroupAttention& attention(int group) const { return attention_.at(group); }
 
  private:
@@ -94,6 +98,7 @@ class StepPacker {
 
   StepLimits limits_;
   KvLayout layout_;
+  std::set<int> groups_;
   std::map<int, GroupAttention> attention_;
   int adapter_slots_;
 };

@@ -64,8 +64,10 @@ absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) 
 absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
   for (const int bucket : kGraphRows) {
     const int rows = std::min(bucket, limits.max_rows);
-    PassShape shape{
-        .rows = rows, .logit_rows = std::min(rows, limits.max_samples), .has_generated_rows = true};
+    PassShape shape{.rows = rows,
+                    .logit_rows = std::min(rows, limits.max_samples),
+                    .has_generated_rows = true,
+                    .generated_rows = rows};
     const auto enqueue = [&] { return EnqueuePass(forward_, context_, shape); };
     ABSL_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(context_.stream.handle, enqueue));
     shape.adapter_tiles = MaxAdapterTiles(rows, context_.adapters->size());

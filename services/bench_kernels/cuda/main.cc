@@ -23,8 +23,16 @@ struct Suite {
   absl::Status (*measure)(Device&, Report);
 };
 
-constexpr std::array kSuites = {Suite{"products", MeasureProducts}, Suite{"attention", MeasureAttention},
-                                Suite{"rowwise", MeasureRowwise}, Suite{"sampling", MeasureSampling}};
+constexpr std::array kSuites = {Suite{"products", MeasureProducts},
+                                Suite{"attention", MeasureAttention},
+                                Suite{"rowwise", MeasureRowwise},
+                                Suite{"sampling", MeasureSampling},
+                                Suite{"experts", MeasureExperts},
+                                Suite{"packed", MeasurePackedProducts},
+                                Suite{"latent", MeasureLatentAttention},
+                                Suite{"sparse", MeasureSparseAttention},
+                                Suite{"top_k", MeasureTopK},
+                                Suite{"streams", MeasureStreams}};
 
 struct Options {
   int gpu_index = 0;
@@ -37,7 +45,7 @@ Options ParseFlags(int argc, const char* const* argv) {
   std::vector<std::string> names = {options.suite};
   for (const Suite& suite : kSuites) names.emplace_back(suite.name);
   FlagSet flags("baton bench kernels",
-                "Times the GPU's kernels at Llama-3.1-8B's shapes. Needs 33 GiB of its memory.");
+                "Times the GPU's kernels at real models' shapes. Needs 33 GiB of its memory.");
   flags.Add("--gpu", &options.gpu_index, "The GPU to use").AtLeast(0);
   flags.Add("--suite", &options.suite, "Which kernels").OneOf(names);
   flags.Add("--json", &options.json_file, "File that also gets the results");

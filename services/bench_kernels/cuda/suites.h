@@ -1,4 +1,4 @@
-// The measurements, all at the shapes of Llama-3.1-8B.
+// The measurements, at the shapes of Llama-3.1-8B where it has the kernel.
 #pragma once
 
 #include <string>
@@ -43,5 +43,13 @@ absl::Status MeasureProducts(Device& device, Report report);
 absl::Status MeasureAttention(Device& device, Report report);
 absl::Status MeasureRowwise(Device& device, Report report);
 absl::Status MeasureSampling(Device& device, Report report);
+absl::Status MeasurePackedProducts(Device& device, Report report);
+
+// These have the shapes of Qwen3-30B-A3B, and of DeepSeek-V3, V3.2 and V4.
+absl::Status MeasureExperts(Device& device, Report report);
+absl::Status MeasureLatentAttention(Device& device, Report report);
+absl::Status MeasureSparseAttention(Device& device, Report report);
+absl::Status MeasureTopK(Device& device, Report report);
+absl::Status MeasureStreams(Device& device, Report report);
 
 }  // namespace baton::cuda

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "engine/model/model.h"
 #include "engine/runtime/device.h"
 #include "tests/support/backend/fp8_support.h"
@@ -48,13 +49,14 @@ class LogitsTest : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(LogitsTest, RecordedCasesMatchTransformers) {
-  const std::set<fs::path> folders(fs::directory_iterator(RecordedCase("")), {});
+  std::set<fs::path> folders(fs::directory_iterator(RecordedCase("")), {});
+  if (const char* names = std::getenv("BATON_TEST_CASES")) {
+    folders.clear();
+    for (const std::string_view name : absl::StrSplit(names, ',')) folders.insert(RecordedCase(name));
+  }
   ASSERT_FALSE(folders.empty());
-  const BackendInfo backend = CreateBackend(GetParam(), {{1, 1, 1, 1, 1}, 64, 1, 64}).value()->Info();
   for (const fs::path& folder : folders) {
     if (folder.filename().string().starts_with("fp8") && !HasFp8Matrices(GetParam())) continue;
-    const DType kv_type = folder.filename() == "nvfp4_cache" ? DType::kNvfp4 : DType::kBf16;
-    if (GetParam() != "cpu" && !CheckRunsOn(LoadModelConfig(folder).value(), backend, kv_type).ok()) continue;
     SCOPED_TRACE(folder);
     std::cout << folder.filename().string() << '\n';
     ExpectMatchesTransformers(GetParam(), folder);

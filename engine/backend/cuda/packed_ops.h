@@ -1,0 +1,22 @@
+// Products with packed matrices: their checks and their launches.
+#pragma once
+
+#include "absl/status/status.h"
+#include "engine/backend/backend.h"
+#include "engine/backend/cuda/pass.h"
+#include "engine/backend/cuda/survey.h"
+
+namespace baton::cuda {
+
+class PackedOps {
+ public:
+  void SurveyLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias, Activation out,
+                    Survey& survey);
+
+  absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
+
+  void EnqueueLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias, Activation out,
+                     Pass& pass) const;
+};
+
+}  // namespace baton::cuda

@@ -1,0 +1,24 @@
+// Caches of rows, and attention over them: their checks and their launches.
+#pragma once
+
+#include "absl/status/status.h"
+#include "engine/backend/backend.h"
+#include "engine/backend/cuda/pass.h"
+#include "engine/backend/cuda/survey.h"
+
+namespace baton::cuda {
+
+class RowOps {
+ public:
+  void SurveyStoreRows(const CachedRows& cache, Activation in, Survey& survey);
+  void SurveyPool(const Pooling& pooling, Activation out, Survey& survey);
+  void SurveyAttendToRows(const RowAttention& attention, Activation queries, Survey& survey);
+
+  absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
+
+  void EnqueueStoreRows(const CachedRows& cache, Activation in, Pass& pass) const;
+  void EnqueuePool(const Pooling& pooling, Activation out, Pass& pass) const;
+  void EnqueueAttendToRows(const RowAttention& attention, Activation queries, Pass& pass) const;
+};
+
+}  // namespace baton::cuda

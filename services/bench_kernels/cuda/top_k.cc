@@ -1,0 +1,7 @@
+#include "services/bench_kernels/cuda/suites.h"
+
+namespace baton::cuda {
+
+absl::Status MeasureTopK(Device& /*device*/, Report /*report*/) { return absl::OkStatus(); }
+
+}  // namespace baton::cuda
