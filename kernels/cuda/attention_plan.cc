@@ -25,14 +25,7 @@ struct Work {
   int next_partial = 0;
 
   int tiles() const { return end_tile - first_tile; }
-  int PieceEnd(int tile) const { return std::min(EndOfPiece(tile), end_tile); }
 };
-
-int CountPieces(int first_tile, int end_tile) {
-  int pieces = 0;
-  for (int tile = first_tile; tile < end_tile; tile = EndOfPiece(tile)) ++pieces;
-  return pieces;
-}
 
 std::vector<Work> GroupLongestFirst(std::span<const AttentionSpan> spans, int heads_per_kv, int window,
                                     int group_queries) {
@@ -64,7 +57,7 @@ class DecodePlanner {
     int end = EndOfFairRun(work);
     int partials = 1 + CountPieces(end, work.end_tile);
     for (; partials > 1 && used_partials_ + partials * queries > resources_.max_partials; --partials) {
-      end = work.PieceEnd(end);
+      end = PieceEnd(end, work.end_tile);
     }
     if (partials == 1) {
       Assign(work, end, DecodeTask::kWhole, /*folds=*/true);
@@ -103,12 +96,22 @@ class DecodePlanner {
  private:
   using Load = std::pair<int64_t, int>;  // Tiles, and the queue that has them.
 
+  int PieceEnd(int tile, int end_tile) const {
+    return std::min(EndOfPiece(tile | (resources_.least_piece_tiles - 1)), end_tile);
+  }
+
+  int CountPieces(int first_tile, int end_tile) const {
+    int pieces = 0;
+    for (int tile = first_tile; tile < end_tile; tile = PieceEnd(tile, end_tile)) ++pieces;
+    return pieces;
+  }
+
   // At least one piece.
   int EndOfFairRun(const Work& work) const {
     const int64_t room = share_ - loads_.top().first;
     if (work.tiles() <= room) return work.end_tile;
-    int end = work.PieceEnd(work.first_tile);
-    while (end - work.first_tile < room) end = work.PieceEnd(end);
+    int end = PieceEnd(work.first_tile, work.end_tile);
+    while (end - work.first_tile < room) end = PieceEnd(end, work.end_tile);
     return end;
   }
 
@@ -146,7 +149,7 @@ cudaError_t FindDecodeResources(const HeadShape& heads, DecodeResources* resourc
 
 DecodePlan PlanDecode(std::span<const AttentionSpan> spans, const HeadShape& heads, int window,
                       const DecodeResources& resources) {
-  std::vector<Work> works = GroupLongestFirst(spans, heads.heads_per_kv(), window, kDecodeGroupQueries);
+  std::vector<Work> works = GroupLongestFirst(spans, heads.heads_per_kv(), window, resources.group_queries);
   int64_t total_tiles = 0;
   for (const Work& work : works) total_tiles += work.tiles();
 

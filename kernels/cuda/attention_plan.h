@@ -25,6 +25,8 @@ std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, const 
 struct DecodeResources {
   int num_queues = 0;
   int max_partials = 0;  // With too few, long sequences are split less; with none, not at all.
+  int group_queries = kDecodeGroupQueries;
+  int least_piece_tiles = 1;  // A power of two. Shorter pieces are joined until they have as many.
 };
 
 // A workspace of 32 MiB serves any limits, because sequences are split only as far as it allows.

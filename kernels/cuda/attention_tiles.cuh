@@ -62,6 +62,20 @@ __device__ inline uint32_t NormalisedPair(float first, float second, float inver
   return PackBf16(fmaf(first, inverse_weight, 0), fmaf(second, inverse_weight, 0));
 }
 
+__device__ inline void TransposeAmongFourLanes(uint32_t (&values)[4]) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; ++bit) {
+    const bool is_high = (Lane() & bit) != 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if ((i & bit) != 0) continue;
+      const uint32_t received = __shfl_xor_sync(kAllLanes, is_high ? values[i] : values[i + bit], bit);
+      values[i] = is_high ? received : values[i];
+      values[i + bit] = is_high ? values[i + bit] : received;
+    }
+  }
+}
+
 // One tile, ready in shared memory.
 struct TileView {
   int index;

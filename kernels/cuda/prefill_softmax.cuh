@@ -102,20 +102,6 @@ class RunningSoftmax {
     }
   }
 
-  static __device__ void TransposeAmongFourLanes(uint32_t (&values)[4]) {
-#pragma unroll
-    for (int bit = 1; bit <= 2; ++bit) {
-      const bool is_high = (Lane() & bit) != 0;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if ((i & bit) != 0) continue;
-        const uint32_t received = __shfl_xor_sync(kAllLanes, is_high ? values[i] : values[i + bit], bit);
-        values[i] = is_high ? received : values[i];
-        values[i + bit] = is_high ? values[i + bit] : received;
-      }
-    }
-  }
-
   const AttentionParams& params_;
   const QueryGroup& group_;
   int first_query_;
