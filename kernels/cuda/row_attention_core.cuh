@@ -24,7 +24,7 @@ struct HeadRun {
   int width;
   int value_width;
   float scale;
-  const Bf16* sinks = nullptr;  // For each head, if there are any.
+  const float* sinks = nullptr;  // For each head, if there are any.
 };
 
 // For a whole thread block. Each warp scores 16 rows of a tile, and then sums every fourth 16 of the columns.
@@ -161,7 +161,7 @@ class RowAttentionCore {
       const int head = slot * 8 + Lane() / 4;
       float weight = ReduceLanes(weight_[slot], 4, Sum{});
       if (head >= run_.heads) continue;
-      if (run_.sinks != nullptr) weight += Exp2(ToFloat(run_.sinks[head]) * kLog2E - largest_[slot]);
+      if (run_.sinks != nullptr) weight += Exp2(run_.sinks[head] * kLog2E - largest_[slot]);
       const float inverse_weight = weight > 0 ? 1 / weight : 0;
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {

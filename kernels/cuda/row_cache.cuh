@@ -48,12 +48,15 @@ struct CachedRow {
     return reinterpret_cast<uint32_t*>(start + cache.tail_offset() + 2 * (column - cache.codes));
   }
 
-  // The eight values from `column` on.
+  // The eight values from `column` on, which lies past the codes.
+  __device__ uint4 Tail(const RowCache& cache, int column) const {
+    const uint32_t* words = TailWords(cache, column);
+    return {words[0], words[1], words[2], words[3]};
+  }
+
+  // The eight values from any `column` on.
   __device__ Chunk Values(const RowCache& cache, int column) const {
-    if (column >= cache.codes) {
-      const uint32_t* words = TailWords(cache, column);
-      return Unpack({words[0], words[1], words[2], words[3]});
-    }
+    if (column >= cache.codes) return Unpack(Tail(cache, column));
     Chunk chunk = Unpack(WidenFp8(Codes(column)));
     const float scale = Scale(cache, column);
 #pragma unroll

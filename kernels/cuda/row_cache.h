@@ -16,9 +16,9 @@ BATON_HOST_DEVICE constexpr int CodesPerScale(RowCoding coding) {
 }
 
 // One layer's rows of one kind. Row i stands for `ratio` positions from i * ratio on, and lies in the block
-// of the last of them. Rows differ in size within a pool, so in an FP8 pool one starts on only 4 bytes.
+// of the last of them.
 struct RowCache {
-  std::byte* first = nullptr;  // Where the rows begin in block 0.
+  std::byte* first = nullptr;  // Where the rows begin in block 0, on 16 bytes as in every block.
   int64_t block_bytes = 0;
   int tokens_per_block = 0;
   int ratio = 1;
@@ -34,16 +34,31 @@ struct RowCache {
     return coding == RowCoding::kFloatScales ? 4 * scales : (scales + 7) / 8 * 8;
   }
 
-  // From a row's start: its bf16 values, and the next row of its block.
-  BATON_HOST_DEVICE int tail_offset() const {
-    return codes + (coding == RowCoding::kFloatScales ? scale_bytes() : 0);
+  // Otherwise they follow all of a block's rows. That is so here even for fp32 scales if a row is all codes,
+  // as an index's key is, which keeps such rows on 16 bytes.
+  BATON_HOST_DEVICE bool has_scales_within() const {
+    return coding == RowCoding::kFloatScales && codes < width;
   }
+
+  // From a row's start: its bf16 values, and the next row of its block.
+  BATON_HOST_DEVICE int tail_offset() const { return codes + (has_scales_within() ? scale_bytes() : 0); }
   BATON_HOST_DEVICE int row_stride() const { return tail_offset() + 2 * (width - codes); }
 
   // From where the rows begin in a block.
   BATON_HOST_DEVICE int ScalesOffset(int slot) const {
-    return coding == RowCoding::kFloatScales ? slot * row_stride() + codes
-                                             : rows_per_block() * row_stride() + slot * scale_bytes();
+    return has_scales_within() ? slot * row_stride() + codes
+                               : rows_per_block() * row_stride() + slot * scale_bytes();
+  }
+};
+
+// A RowCache, and the step's block tables for its cache group.
+struct PagedRows {
+  RowCache cache;
+  const DeviceList<int32_t>* block_tables = nullptr;
+  const DeviceList<int32_t>* table_starts = nullptr;  // For each row of the step.
+
+  BATON_HOST_DEVICE const int32_t* TableOf(int row) const {
+    return block_tables->data + table_starts->data[row];
   }
 };
 

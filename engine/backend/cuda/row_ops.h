@@ -10,15 +10,15 @@ namespace baton::cuda {
 
 class RowOps {
  public:
-  void SurveyStoreRows(const CachedRows& cache, Activation in, Survey& survey);
-  void SurveyPool(const Pooling& pooling, Activation out, Survey& survey);
-  void SurveyAttendToRows(const RowAttention& attention, Activation queries, Survey& survey);
+  static void SurveyStoreRows(const CachedRows& cache, Activation in, Survey& survey);
+  static void SurveyPool(const Pooling& pooling, Activation out, Survey& survey);
+  static void SurveyAttendToRows(const RowAttention& attention, Activation queries, Survey& survey);
 
   absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
 
-  void EnqueueStoreRows(const CachedRows& cache, Activation in, Pass& pass) const;
-  void EnqueuePool(const Pooling& pooling, Activation out, Pass& pass) const;
-  void EnqueueAttendToRows(const RowAttention& attention, Activation queries, Pass& pass) const;
+  static void EnqueueStoreRows(const CachedRows& cache, Activation in, Pass& pass);
+  static void EnqueuePool(const Pooling& pooling, Activation out, Pass& pass);
+  static void EnqueueAttendToRows(const RowAttention& attention, Activation queries, Pass& pass);
 };
 
 }  // namespace baton::cuda
