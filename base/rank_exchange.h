@@ -1,5 +1,5 @@
-// Moves bytes in host memory between the ranks of one worker, in the middle of a step. It adds nothing up:
-// the order of a sum is the back end's to fix.
+// Moves bytes between the ranks of one worker, in the middle of a step. It adds nothing up: the order of a
+// sum is the back end's to fix.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 
 namespace baton {
 
+// In host memory.
 class RankExchange {
  public:
   struct Piece {
@@ -22,6 +23,17 @@ class RankExchange {
   // order. Bytes that were sent may stay with the sender until its next call, so a rank's last send before a
   // rest is a short one. One thread at a time calls this, and after an error none does.
   virtual absl::Status Exchange(std::span<const Piece> sends, std::span<const Piece> receives) = 0;
+};
+
+// The same in the memory of GPUs.
+class StreamExchange {
+ public:
+  virtual ~StreamExchange() = default;
+
+  // Only enqueues them on a CUDA stream, which may be capturing a graph once two ranks have exchanged
+  // something. The stream then waits for the other ranks, even for dead ones.
+  virtual absl::Status Enqueue(std::span<const RankExchange::Piece> sends,
+                               std::span<const RankExchange::Piece> receives, void* stream) = 0;
 };
 
 }  // namespace baton

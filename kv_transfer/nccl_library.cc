@@ -56,7 +56,7 @@ absl::StatusOr<void*> OpenFile() {
     }
   }
   return absl::FailedPreconditionError(absl::StrCat(
-      "--kv-transport is nccl, but NCCL does not load (", reason, "), also not from ",
+      "--kv-transport nccl and ranks on GPUs need NCCL, but it does not load (", reason, "), also not from ",
       absl::StrJoin(folders, ", "), "; install it and name its folder in NCCL_HOME or LD_LIBRARY_PATH"));
 }
 

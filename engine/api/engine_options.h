@@ -28,6 +28,8 @@ struct EngineOptions {
 
   int tensor_parallel_size = 1;
   bool enable_expert_parallel = false;
+  // Otherwise a node's ranks take the GPU that `device` names, and those after it.
+  bool ranks_share_gpu = false;
   // The ranks are divided evenly among the nodes, and those of several nodes meet at the master's address.
   int nnodes = 1;
   int node_rank = 0;

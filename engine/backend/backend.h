@@ -37,7 +37,9 @@ struct BackendOptions {
   // With several ranks, each has a back end and launches the same steps. Only the leader's samples, so the
   // others need no edits or masks, and their results hold no tokens.
   Shard shard;
-  RankExchange* exchange = nullptr;  // Outlives the back end.
+  // For the CPU and for GPUs. They outlive the back end, and are first used in Start.
+  RankExchange* exchange = nullptr;
+  StreamExchange* stream_exchange = nullptr;
 };
 
 struct BackendInfo {
@@ -101,6 +103,12 @@ class Backend {
 
   // The pass for the steps that are guessing. Comes before Start, and needs BackendInfo::has_guessing_pass.
   virtual void SetGuessingPass(const ForwardPass& /*guess*/) {}
+
+  // What Start will allocate on a GPU beside the pool, for a layout with these groups, of any size.
+  virtual absl::StatusOr<uint64_t> WorkspaceBytes(const KvLayout& /*layout*/,
+                                                  const ForwardPass& /*forward*/) const {
+    return 0;
+  }
 
   // Allocates the pool, checks that the kernels can run `forward`, and warms up. Afterwards the back end
   // allocates no device memory and loads no kernel.

@@ -46,8 +46,11 @@ using RowShapeCounts = std::map<RowShape, int>;
 
 inline int64_t BytesPerBlock(const RowShapeCounts& counts, int tokens_per_block, DType kv_type) {
   int64_t bytes = 0;
-  for (const auto& [shape, count] : counts)
-    bytes += shape.In(kv_type).row_bytes() * shape.RowsPerBlock(tokens_per_block) * count;
+  for (const auto& [shape, count] : counts) {
+    // Each layer's rows start on 16 bytes, which a GPU loads at once.
+    bytes +=
+        RoundUp<int64_t>(shape.In(kv_type).row_bytes() * shape.RowsPerBlock(tokens_per_block), 16) * count;
+  }
   return bytes;
 }
 

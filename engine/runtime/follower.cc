@@ -1,5 +1,7 @@
 #include "engine/api/follower.h"
 
+#include <atomic>
+#include <semaphore>
 #include <string>
 #include <utility>
 #include <variant>
@@ -35,10 +37,7 @@ class RankFollower final : public Follower, private Transport::Listener {
   void Obey(ranks::Message order) {
     Backend& backend = *loaded_.backend;
     if (auto* step = std::get_if<ranks::Step>(&order)) {
-      // The leader may be told of a step's end, and send another, before this rank has been.
-      waiter_.Post([this, &backend, plan = std::move(step->plan)]() mutable {
-        return Check(backend.Launch(std::move(plan))) && Check(backend.Wait().status());
-      });
+      launcher_.Post([this, plan = std::move(step->plan)]() mutable { return Launch(std::move(plan)); });
     } else if (auto* copy = std::get_if<ranks::Copy>(&order)) {
       copier_.Post([this, &backend, copy = std::move(*copy)] {
         return Answer(copy.call, backend.CopyHostBlocks(copy.copies));
@@ -50,6 +49,19 @@ class RankFollower final : public Follower, private Transport::Listener {
     } else if (auto* transfer = std::get_if<ranks::Transfer>(&order)) {
       ranks::Apply(std::move(*transfer), *transport_);
     }
+  }
+
+  // A step is launched while the one before it runs, or every GPU would wait for this one between steps.
+  bool Launch(StepPlan plan) {
+    // The leader may be told of a step's end, and send another, before this rank has been.
+    room_for_steps_.acquire();
+    if (has_failed_ || !Check(loaded_.backend->Launch(std::move(plan)))) return false;
+    waiter_.Post([this] {
+      has_failed_ = !Check(loaded_.backend->Wait().status());
+      room_for_steps_.release();
+      return !has_failed_;
+    });
+    return true;
   }
 
   bool Check(const absl::Status& status) {
@@ -74,10 +86,13 @@ class RankFollower final : public Follower, private Transport::Listener {
   LoadedModel loaded_;
   ranks::Group& group_;
   const ranks::Group::FailureHandler on_fatal_error_;
+  std::counting_semaphore<Backend::kMaxStepsInFlight> room_for_steps_{Backend::kMaxStepsInFlight};
+  std::atomic<bool> has_failed_ = false;
 
   // These run threads. They are declared last, so that they stop first.
   DeviceThread adapter_loader_;
   DeviceThread waiter_;
+  DeviceThread launcher_;
   DeviceThread copier_;
   std::unique_ptr<Transport> transport_;
 };

@@ -19,6 +19,7 @@
 #include "engine/model/config.h"
 #include "engine/model/sharding.h"
 #include "engine/runtime/model_weights.h"
+#include "kv_transfer/nccl_exchange.h"
 #include "kv_transfer/transports.h"
 
 namespace baton {
@@ -129,10 +130,14 @@ std::map<std::string, std::string> SharedContents(const LoadedModel& loaded) {
 
 // Every rank's pool is as large as the smallest can be.
 absl::StatusOr<PoolPlan> PlanEqualPools(const EngineOptions& options, const KvLayout& unsized,
-                                        LoadedModel& loaded) {
-  ABSL_ASSIGN_OR_RETURN(const PoolPlan own,
-                        PlanPool(unsized, loaded.limits.max_positions, loaded.backend->Memory(),
-                                 loaded.device.is_gpu, options));
+                                        const ForwardPass& forward, LoadedModel& loaded) {
+  ABSL_ASSIGN_OR_RETURN(const uint64_t workspace,
+                        loaded.backend->WorkspaceBytes(unsized.SizedForTokens(1, 1), forward));
+  MemoryUse memory = loaded.backend->Memory();
+  memory.own_bytes += workspace;
+  memory.available_bytes -= std::min(memory.available_bytes, workspace);
+  ABSL_ASSIGN_OR_RETURN(const PoolPlan own, PlanPool(unsized, loaded.limits.max_positions, memory,
+                                                     loaded.device.is_gpu, options));
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> all, loaded.group->Gather(absl::StrCat(own.tokens)));
   int tokens = own.tokens;
   for (const std::string& text : all) {
@@ -152,7 +157,8 @@ absl::Status StartBackend(const EngineOptions& options, const Models& models, Lo
     LOG(INFO) << HumanBytes(bytes) << " of host memory keep up to " << WithCommas(loaded.host_tokens)
               << " evicted tokens";
   }
-  ABSL_ASSIGN_OR_RETURN(loaded.pool, PlanEqualPools(options, unsized, loaded));
+  const ForwardPass forward = loaded.speculation.DescribePasses(*loaded.model, *loaded.backend);
+  ABSL_ASSIGN_OR_RETURN(loaded.pool, PlanEqualPools(options, unsized, forward, loaded));
   Models whole;
   for (const ModelConfig& model : models) {
     std::ranges::copy(CountKvHeads(model), std::back_inserter(loaded.kv_heads));
@@ -170,7 +176,7 @@ absl::Status StartBackend(const EngineOptions& options, const Models& models, Lo
   loaded.fingerprint["kv_cache_dtype"] = KvTypeName(KvType(options));
   loaded.fingerprint["kv_blocks"] = DescribeBlocks(UnsizedLayout(options, whole));
   loaded.fingerprint["kv_format"] = loaded.backend->Info().kv_tile_format;
-  return loaded.speculation.Start(loaded.pool.layout, *loaded.model, *loaded.backend);
+  return loaded.backend->Start(loaded.pool.layout, forward);
 }
 
 BackendOptions BackendOptionsFor(const EngineOptions& options, const Models& models,
@@ -181,7 +187,8 @@ BackendOptions BackendOptionsFor(const EngineOptions& options, const Models& mod
                             .threads = std::max(1, threads / options.ranks_per_node()),
                             .kv_type = KvType(options),
                             .shard = models.front().shard,
-                            .exchange = loaded.group.get()};
+                            .exchange = loaded.group.get(),
+                            .stream_exchange = loaded.stream_exchange.get()};
   for (const ModelConfig& config : models) {
     backend.num_heads = std::max(backend.num_heads, config.shard.Of(config.num_heads).count);
     backend.head_dim = std::max(backend.head_dim, config.LargestHeadDim());
@@ -193,6 +200,31 @@ std::string NumericsId(const BackendInfo& backend, const ModelConfig& config) {
   if (config.shard.is_whole()) return backend.numerics_id;
   return absl::StrCat(backend.numerics_id, "-tp", config.shard.ranks,
                       config.experts && config.experts->stay_whole ? "-ep" : "");
+}
+
+TransportOptions TransportOptionsFor(const EngineOptions& options) {
+  return {.host = options.host,
+          .require_fast_path = options.kv_require_fast_path,
+          .shares_gpu = options.colocated_workers > 1 || options.ranks_share_gpu,
+          .patience_seconds = options.peer_timeout_seconds};
+}
+
+// Gives this rank its own GPU, and the means to reach the others'. Returns null if it needs neither.
+absl::StatusOr<nccl::Exchange*> PrepareGpuRank(const EngineOptions& options, LoadedModel& loaded) {
+  if (!loaded.device.is_gpu || options.shard().is_whole()) return nullptr;
+  if (!options.ranks_share_gpu) {
+    const int last = loaded.device.gpu_index + options.ranks_per_node() - 1;
+    ABSL_RETURN_IF_ERROR(WithContext(
+        ResolveDevice(absl::StrCat("cuda:", last)).status(),
+        absl::StrCat("--tensor-parallel-size needs ", options.ranks_per_node(), " GPUs on this node")));
+    loaded.device.gpu_index += options.local_rank;
+  }
+  TransportOptions network = TransportOptionsFor(options);
+  network.require_fast_path &= options.kv_transport == "nccl";
+  ABSL_RETURN_IF_ERROR(nccl::PrepareEnvironment(network));
+  ABSL_ASSIGN_OR_RETURN(const nccl::Library library, nccl::LoadLibrary());
+  loaded.stream_exchange = std::make_unique<nccl::Exchange>(library);
+  return static_cast<nccl::Exchange*>(loaded.stream_exchange.get());
 }
 
 absl::Status Load(const EngineOptions& options, std::function<absl::Status(int port)> on_waiting,
@@ -214,6 +246,7 @@ absl::Status Load(const EngineOptions& options, std::function<absl::Status(int p
   Models models = {config};
   if (const ModelConfig* drafter = loaded.speculation.model_config()) models.push_back(*drafter);
 
+  ABSL_ASSIGN_OR_RETURN(nccl::Exchange* const between_gpus, PrepareGpuRank(options, loaded));
   ABSL_ASSIGN_OR_RETURN(loaded.backend,
                         CreateBackend(loaded.device, BackendOptionsFor(options, models, loaded)));
   ABSL_RETURN_IF_ERROR(CheckRunsOn(config, loaded.backend->Info(), KvType(options)));
@@ -226,6 +259,10 @@ absl::Status Load(const EngineOptions& options, std::function<absl::Status(int p
 
   ABSL_RETURN_IF_ERROR(group.Join(std::move(on_waiting)));
   ABSL_RETURN_IF_ERROR(group.Agree(SharedSettings(options, adapters, loaded)));
+  if (between_gpus != nullptr) {
+    ABSL_RETURN_IF_ERROR(between_gpus->Connect(group.shard(), loaded.device.gpu_index,
+                                               std::bind_front(&ranks::Group::Gather, &group)));
+  }
   ABSL_RETURN_IF_ERROR(LoadWeights(options, config, adapters, loaded));
   ABSL_RETURN_IF_ERROR(StartBackend(options, models, loaded));
   ABSL_RETURN_IF_ERROR(group.Agree(SharedContents(loaded)));
@@ -254,11 +291,7 @@ absl::StatusOr<std::unique_ptr<Transport>> CreateRankTransport(const EngineOptio
                                                                Transport::Listener* listener) {
   return CreateTransport(options.kv_transport,
                          {loaded.backend->Pool(), loaded.device.is_gpu, loaded.device.gpu_index},
-                         {.host = options.host,
-                          .require_fast_path = options.kv_require_fast_path,
-                          .shares_gpu = options.colocated_workers > 1,
-                          .patience_seconds = options.peer_timeout_seconds},
-                         listener);
+                         TransportOptionsFor(options), listener);
 }
 
 }  // namespace baton

@@ -26,6 +26,7 @@ struct LoadedModel {
   std::unique_ptr<ranks::Group> group;  // First, so that the others are dismissed last.
   std::filesystem::path folder;
   Device device;
+  std::unique_ptr<StreamExchange> stream_exchange;  // For several ranks on GPUs.
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   std::unique_ptr<AdapterStore> adapters;

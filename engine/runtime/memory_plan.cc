@@ -19,11 +19,15 @@ constexpr uint64_t kHostHeadroomBytes = uint64_t{256} << 20;
 
 uint64_t Less(uint64_t bytes, uint64_t taken) { return bytes - std::min(bytes, taken); }
 
+int RanksOnDevice(bool on_gpu, const EngineOptions& options) {
+  return on_gpu && !options.ranks_share_gpu ? 1 : options.ranks_per_node();
+}
+
 // What this worker may still allocate. Its share is reckoned from the total, so that workers that start
 // together do not each count on the same free memory.
 uint64_t Allowance(const MemoryUse& memory, bool on_gpu, const EngineOptions& options) {
   const double share = (on_gpu ? options.gpu_memory_utilization : 1.0) /
-                       (options.colocated_workers * options.ranks_per_node());
+                       (options.colocated_workers * RanksOnDevice(on_gpu, options));
   const auto share_bytes = static_cast<uint64_t>(static_cast<double>(memory.total_bytes) * share);
   return std::min(Less(share_bytes, memory.own_bytes),
                   Less(memory.available_bytes, on_gpu ? kGpuHeadroomBytes : 0));

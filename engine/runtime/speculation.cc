@@ -59,11 +59,11 @@ absl::Status Speculation::LoadModel(int max_positions, Backend& backend,
   }());
 }
 
-absl::Status Speculation::Start(const KvLayout& layout, const Model& target, Backend& backend) const {
+ForwardPass Speculation::DescribePasses(const Model& target, Backend& backend) const {
   const DraftModel* const drafter = model_.get();
-  if (drafter == nullptr) return backend.Start(layout, [&target](Ops& ops) { target.Forward(ops); });
+  if (drafter == nullptr) return [&target](Ops& ops) { target.Forward(ops); };
   backend.SetGuessingPass([drafter, &target](Ops& ops) { drafter->Guess(ops, target); });
-  return backend.Start(layout, [drafter, &target](Ops& ops) { drafter->Follow(ops, target); });
+  return [drafter, &target](Ops& ops) { drafter->Follow(ops, target); };
 }
 
 }  // namespace baton

@@ -23,8 +23,9 @@ class Speculation {
   // Also adds the field "drafter" to `fingerprint`.
   absl::Status LoadModel(int max_positions, Backend& backend,
                          std::map<std::string, std::string>& fingerprint);
-  // Backend::Start, for a target that outlives the back end's last step, as this does.
-  absl::Status Start(const KvLayout& layout, const Model& target, Backend& backend) const;
+  // Sets any guessing pass, and returns the other. The target outlives the back end's last step, as this
+  // does.
+  ForwardPass DescribePasses(const Model& target, Backend& backend) const;
 
   const Speculator::Options& options() const { return config_.options; }
   // Null if there is no drafting model.

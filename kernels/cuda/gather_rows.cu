@@ -18,7 +18,9 @@ __global__ void GatherRows(GatherRowsParams params) {
   if (row < ids.size) {
     int id = ids.data[row];
     if (id < 0) id = params.pending_ids[-1 - id];
-    chunk = LoadPacked(params.table + int64_t{id} * params.width + column);
+    id -= params.first_id;
+    if (id >= 0 && id < params.num_ids)
+      chunk = LoadPacked(params.table + int64_t{id} * params.width + column);
   }
   StorePacked(params.out + int64_t{row} * params.width + column, chunk);
 }

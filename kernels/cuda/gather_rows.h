@@ -16,6 +16,9 @@ struct GatherRowsParams {
   Bf16* out = nullptr;
   int rows = 0;
   int width = 0;
+  // The ids that the table has. The others get zeros.
+  int first_id = 0;
+  int num_ids = INT32_MAX;
 };
 
 cudaError_t LaunchGatherRows(const GatherRowsParams& params, Stream stream);

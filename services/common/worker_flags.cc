@@ -68,10 +68,11 @@ void AddRankFlags(FlagSet& flags, WorkerOptions& options) {
   flags.Section("Ranks");
   flags
       .Add("--tensor-parallel-size", &engine.tensor_parallel_size,
-           "Processes that divide the model; CPU only")
+           "Processes that divide the model, each on a GPU of its own or on the CPU")
       .Range(1, kMaxRanks);
   flags.Add("--enable-expert-parallel", &engine.enable_expert_parallel,
             "Give each rank whole experts, not a part of each");
+  flags.Add("--ranks-share-gpu", &engine.ranks_share_gpu, "Put a node's ranks on one GPU: slow, for tests");
   flags.Add("--nnodes", &engine.nnodes, "Nodes that the ranks are on").Range(1, kMaxRanks);
   flags.Add("--node-rank", &engine.node_rank, "Which node this is; node 0 serves").Range(0, kMaxRanks - 1);
   flags.Add("--master-addr", &engine.master_addr, "With several nodes, the address of node 0");

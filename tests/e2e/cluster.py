@@ -176,5 +176,5 @@ class Cluster:
         ended = [(service, service.process.poll() == -signal.SIGKILL) for service in reversed(self.services)]
         unclean = [service for service, killed in ended if not killed and service.stop() != 0]
         # No exit code tells of a process that was killed, or of a worker's other ranks.
-        unclean += [service for service in self.services if b"Sanitizer: " in service.log.read_bytes()]
+        unclean += [s for s in self.services if s not in unclean and b"Sanitizer: " in s.log.read_bytes()]
         assert not unclean, "\n".join(f"exit {s.process.returncode}: {s.log.read_text()}" for s in unclean)

@@ -144,8 +144,9 @@ class Simulation {
   }
 
   // When a fault that begins now ends.
-  Instant FaultEnd() {
-    const Instant end = world_.In(world_.Seconds(0, world_.OneIn(3) ? 1 : kLongestFaultSeconds));
+  Instant FaultEnd() { return FaultEnd(world_.Seconds(0, world_.OneIn(3) ? 1 : kLongestFaultSeconds)); }
+  Instant FaultEnd(double seconds) {
+    const Instant end = world_.In(seconds);
     healed_at_ = std::max(healed_at_, end);
     return end;
   }
@@ -239,8 +240,7 @@ class Simulation {
   void HangPrefill() {
     SimWorker& worker = *workers_.back();
     world_.Count(worker.address(), "prefill hung");
-    healed_at_ = std::max(healed_at_, world_.In(kHangSeconds));
-    worker.StallDevice(world_.In(kHangSeconds));
+    worker.StallDevice(FaultEnd(kHangSeconds));
   }
 
   void Await(std::string_view what, const std::function<bool()>& holds) {

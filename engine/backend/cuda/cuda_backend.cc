@@ -20,6 +20,7 @@
 #include "engine/backend/cuda/model_survey.h"
 #include "engine/backend/cuda/packed_matrices.h"
 #include "engine/backend/cuda/products.h"
+#include "engine/backend/cuda/rank_collectives.h"
 #include "engine/backend/cuda/resources.h"
 #include "engine/backend/cuda/sampler.h"
 #include "engine/backend/cuda/step_packer.h"
@@ -73,7 +74,9 @@ class CudaBackend final : public Backend {
             .decode_matches_prefill = false,
             .pool_is_on_gpu = true,
             .has_extended_ops = true,
-            .has_packed_matrices = true};
+            .has_packed_matrices = true,
+            .has_ranks = true,
+            .has_guessing_pass = true};
   }
 
   MemoryUse Memory() const override {
@@ -151,14 +154,25 @@ class CudaBackend final : public Backend {
     return adapters_.Write(slot, values);
   }
 
+  void SetGuessingPass(const ForwardPass& guess) override { guess_ = guess; }
+
+  absl::StatusOr<uint64_t> WorkspaceBytes(const KvLayout& layout, const ForwardPass& forward) const override {
+    Families families;
+    ABSL_ASSIGN_OR_RETURN(const ModelNeeds needs, SurveyPasses(layout, forward, families));
+    const int64_t rows = options_.limits.max_rows;
+    int64_t words_per_row = needs.shrunk_floats_per_row;
+    for (const auto& [activation, width] : needs.selections) words_per_row += width;
+    const int64_t for_ranks =
+        options_.shard.is_whole()
+            ? 0
+            : RankCollectives::WorkspaceBytes(options_.shard, rows * needs.summed_bytes_per_row);
+    return needs.scratch_bytes + rows * words_per_row * SizeOf(DType::kF32) + for_ranks;
+  }
+
   absl::Status Start(const KvLayout& layout, ForwardPass forward) override {
     if (runner_ != nullptr)
       return absl::FailedPreconditionError("the CUDA back end has been started already");
-    ABSL_RETURN_IF_ERROR(Activate());
-    Survey survey(layout, options_, stream_);
-    SurveyPass(forward, families_, survey);
-    ABSL_RETURN_IF_ERROR(survey.status());
-    const ModelNeeds& needs = survey.needs();
+    ABSL_ASSIGN_OR_RETURN(const ModelNeeds needs, SurveyPasses(layout, forward, families_));
     ABSL_RETURN_IF_ERROR(uploader_.Finish());
 
     ABSL_ASSIGN_OR_RETURN(auto attention, DescribeAttention(needs, layout));
@@ -179,7 +193,8 @@ class CudaBackend final : public Backend {
     ABSL_RETURN_IF_ERROR(AllocateFor(needs, context));
     ABSL_ASSIGN_OR_RETURN(context.pool, Allocate<std::byte>(layout.TotalBytes(), "the KV cache"));
     pool_ = {context.pool, layout.TotalBytes()};
-    ABSL_ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(forward), context, options_.limits, arena_));
+    ABSL_ASSIGN_OR_RETURN(runner_,
+                          StepRunner::Create({std::move(forward), guess_}, context, options_.limits, arena_));
     return absl::OkStatus();
   }
 
@@ -226,6 +241,16 @@ class CudaBackend final : public Backend {
     return arena_.Allocate<T>(count, what);
   }
 
+  absl::StatusOr<ModelNeeds> SurveyPasses(const KvLayout& layout, const ForwardPass& forward,
+                                          Families& families) const {
+    ABSL_RETURN_IF_ERROR(Activate());
+    Survey survey(layout, options_, stream_);
+    SurveyPass(forward, families, survey);
+    if (guess_) SurveyPass(guess_, families, survey);
+    ABSL_RETURN_IF_ERROR(survey.status());
+    return std::move(survey.needs());
+  }
+
   // Returns the buffer for the heads' input.
   absl::StatusOr<Bf16*> PrepareProducts(const ModelNeeds& needs) {
     for (const auto& [shape, use] : needs.linears) ABSL_RETURN_IF_ERROR(products_->Prepare(shape, use));
@@ -254,6 +279,12 @@ class CudaBackend final : public Backend {
     context.counted_experts = needs.counted_experts;
     if (needs.counted_experts > 0) {
       ABSL_ASSIGN_OR_RETURN(context.expert_rows, Allocate<uint32_t>(needs.counted_experts, "experts' loads"));
+    }
+    if (!options_.shard.is_whole()) {
+      if (options_.stream_exchange == nullptr) return InvalidArgument("ranks on GPUs need a stream exchange");
+      collectives_ = std::make_unique<RankCollectives>(options_.shard, *options_.stream_exchange, stream_);
+      context.collectives = collectives_.get();
+      ABSL_RETURN_IF_ERROR(collectives_->Start(rows * needs.summed_bytes_per_row, arena_));
     }
     return families_.Allocate(options_, arena_, stream_);
   }
@@ -285,6 +316,8 @@ class CudaBackend final : public Backend {
   float* partials_ = nullptr;
   AdapterSlots adapters_;
   Families families_;
+  std::unique_ptr<RankCollectives> collectives_;
+  ForwardPass guess_;
 
   std::span<std::byte> pool_;
   std::optional<HostPool> host_pool_;

@@ -6,6 +6,7 @@
 
 #include "engine/backend/cuda/families.h"
 #include "engine/backend/cuda/matrices.h"
+#include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/columns.h"
 #include "kernels/cuda/finish_logits.h"
 #include "kernels/cuda/gather_rows.h"
@@ -27,7 +28,10 @@ class CudaOps final : public Ops {
                .pending_ids = context_.sampler->last_tokens(),
                .out = Values(out),
                .rows = pass_.rows(),
-               .width = out.width});
+               .width = out.width,
+               .first_id = context_.shard.Of(context_.sampler->vocab_size()).first,
+               .num_ids = table.rows});
+    SumOverRanks(out);
   }
 
   void RmsNorm(Activation in, const Vector& weight, float epsilon, Activation out) override {
@@ -85,14 +89,16 @@ class CudaOps final : public Ops {
   }
 
   void Logits(Activation in, const Matrix& head) override {
-    MultiplyLogitRows(in, head, context_.sampler->logits());
+    if (context_.shard.is_whole()) return MultiplyLogitRows(in, head, context_.sampler->logits());
+    const LogitRows own = LogitsInScratch(in, head);
+    pass_.Enqueue([&] { return context_.collectives->GatherLogits(own, AllLogits()); });
   }
+
+  void SumOverRanks(Activation values) override { pass_.SumOverRanks(values); }
 
   void LogitsOfSome(Activation in, const Matrix& head, const Vector& tokens) override {
     if (!context_.shard.leads()) return;
-    const LogitRows some{reinterpret_cast<float*>(pass_.scratch()), pass_.shape().logit_rows, head.rows,
-                         RoundUp(head.rows, kChunkValues)};
-    MultiplyLogitRows(in, head, some.data);
+    const LogitRows some = LogitsInScratch(in, head);
     pass_.Run("spreading logits", LaunchSpreadLogits, {some, Floats(tokens), AllLogits()});
   }
 
@@ -222,6 +228,12 @@ class CudaOps final : public Ops {
   LogitRows AllLogits() const {
     const Sampler& sampler = *context_.sampler;
     return {sampler.logits(), pass_.shape().logit_rows, sampler.vocab_size(), sampler.logit_stride()};
+  }
+
+  LogitRows LogitsInScratch(Activation in, const Matrix& head) {
+    auto* logits = reinterpret_cast<float*>(pass_.scratch());
+    MultiplyLogitRows(in, head, logits);
+    return {logits, pass_.shape().logit_rows, head.rows, RoundUp(head.rows, kChunkValues)};
   }
 
   // The rows of `out` are padded to whole chunks.

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "engine/backend/cuda/matrices.h"
+#include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/low_rank.h"
 #include "kernels/cuda/rms_norm.h"
 
@@ -20,6 +21,7 @@ class Surveyor final : public Ops {
     if (table.format != MatrixFormat::kBf16) survey_.Lack("a quantised embedding table");
     survey_.RequireWidth("an embedding", out, table.columns);
     survey_.RequireEqual("the embedding table's row count", table.rows, held_tokens());
+    SumOverRanks(out);
   }
 
   void RmsNorm(Activation in, const Vector& weight, float /*epsilon*/, Activation out) override {
@@ -73,15 +75,21 @@ class Surveyor final : public Ops {
 
   void Logits(Activation in, const Matrix& head) override {
     survey_.RequireEqual("the head's row count", head.rows, held_tokens());
+    if (const Shard shard = survey_.options().shard; !shard.is_whole())
+      NeedLogits(shard.ranks * RankCollectives::ShareStride(shard, survey_.options().vocab_size));
     UseHead(in, head);
+  }
+
+  void SumOverRanks(Activation values) override {
+    needs().summed_bytes_per_row =
+        std::max<int64_t>(needs().summed_bytes_per_row, int64_t{Stride(values)} * SizeOf(DType::kBf16));
   }
 
   void LogitsOfSome(Activation in, const Matrix& head, const Vector& tokens) override {
     survey_.RequireEqual("the count of a head's tokens", tokens.size, head.rows);
     if (head.rows > survey_.options().vocab_size)
       survey_.Reject("a head has more rows than there are tokens");
-    survey_.NeedScratch(int64_t{PaddedRows(survey_.options().limits.max_samples)} *
-                        RoundUp(head.rows, kChunkValues) * 4);
+    NeedLogits(RoundUp(head.rows, kChunkValues));
     UseHead(in, head);
   }
 
@@ -179,6 +187,10 @@ class Surveyor final : public Ops {
       survey_.RequireMultiple("a count of columns", columns, kChunkValues);
     if (first + count > whole.width)
       survey_.Reject("a row of ", whole.width, " values has no column ", first + count - 1);
+  }
+
+  void NeedLogits(int64_t per_row) {
+    survey_.NeedScratch(PaddedRows(survey_.options().limits.max_samples) * per_row * SizeOf(DType::kF32));
   }
 
   void UseHead(Activation in, const Matrix& head) {

@@ -1,7 +1,9 @@
 #include "engine/backend/cuda/pass.h"
 
+#include <span>
 #include <utility>
 
+#include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/quantize.h"
 
 namespace baton::cuda {
@@ -36,7 +38,22 @@ Fp8Rows Pass::Quantize(Activation in, Operands operands, bool keeps_bf16) {
   return quantized;
 }
 
-void Pass::SumOverRanks(float* /*values*/, int /*count*/) { LaunchDeferred(); }
+void Pass::Enqueue(absl::FunctionRef<absl::Status()> enqueue) {
+  LaunchDeferred();
+  if (status_.ok()) status_ = enqueue();
+}
+
+void Pass::SumOverRanks(float* values, int count) {
+  if (context_.collectives == nullptr) return;
+  const std::span floats(values, RoundUp(count, 4));
+  Enqueue([&] { return context_.collectives->Sum(std::as_writable_bytes(floats), /*is_fp32=*/true); });
+}
+
+void Pass::SumOverRanks(Activation values) {
+  if (context_.collectives == nullptr) return;
+  const std::span all(Values(values), static_cast<size_t>(rows()) * Stride(values));
+  Enqueue([&] { return context_.collectives->Sum(std::as_writable_bytes(all), /*is_fp32=*/false); });
+}
 
 absl::Status Pass::Finish() {
   LaunchDeferred();

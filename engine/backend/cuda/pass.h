@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <variant>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "base/shard.h"
 #include "engine/backend/cuda/adapter_slots.h"
@@ -35,7 +36,7 @@ struct PassContext {
   const Families* families = nullptr;
   const AdapterSlots* adapters = nullptr;
   Shard shard;
-  RankCollectives* collectives = nullptr;  // Null with one rank.
+  const RankCollectives* collectives = nullptr;  // Null with one rank.
 
   const std::byte* step = nullptr;  // Where the packer's buffer is uploaded.
   std::byte* pool = nullptr;
@@ -98,8 +99,12 @@ class Pass {
   // Into PassContext::fp8_input, by the kernel that makes `in` if that has been deferred.
   Fp8Rows Quantize(Activation in, Operands operands, bool keeps_bf16);
 
-  // values = the sum of every rank's, in the order of the ranks. At most 2 * max_rows floats.
+  // values = the sum of every rank's, in the order of the ranks. The floats are at most 2 * max_rows, and are
+  // followed by room to make whole runs of 16 bytes.
   void SumOverRanks(float* values, int count);
+  void SumOverRanks(Activation values);
+  // For the work that is not one kernel.
+  void Enqueue(absl::FunctionRef<absl::Status()> enqueue);
 
   absl::Status Finish();
 

@@ -36,7 +36,7 @@ class Sampler {
   int logit_stride() const { return stride_; }
 
   // On the device, for the next step's pending tokens.
-  const int32_t* last_tokens() const { return tokens_; }
+  int32_t* last_tokens() const { return tokens_; }
 
   int vocab_size() const { return vocab_size_; }
 

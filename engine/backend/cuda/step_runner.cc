@@ -7,6 +7,7 @@
 
 #include "absl/memory/memory.h"
 #include "base/status.h"
+#include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/copy_blocks.h"
 
 namespace baton::cuda {
@@ -33,18 +34,17 @@ absl::StatusOr<std::chrono::nanoseconds> TimeBetween(const OwnedEvent& first, co
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(ForwardPass forward,
-                                                               const PassContext& context,
+absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Passes passes, const PassContext& context,
                                                                const StepLimits& limits, DeviceArena& arena) {
-  auto runner = absl::WrapUnique(new StepRunner(std::move(forward), context));
+  auto runner = absl::WrapUnique(new StepRunner(std::move(passes), context));
   ABSL_RETURN_IF_ERROR(runner->Allocate(limits, arena));
   ABSL_RETURN_IF_ERROR(runner->CaptureGraphs(limits));
   ABSL_RETURN_IF_ERROR(runner->WarmUp());
   return runner;
 }
 
-StepRunner::StepRunner(ForwardPass forward, const PassContext& context)
-    : forward_(std::move(forward)), context_(context) {}
+StepRunner::StepRunner(Passes passes, const PassContext& context)
+    : passes_(std::move(passes)), context_(context), reported_expert_rows_(context.counted_experts) {}
 
 absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) {
   max_step_bytes_ = context_.packer->MaxBytes();
@@ -55,6 +55,10 @@ absl::Status StepRunner::Allocate(const StepLimits& limits, DeviceArena& arena) 
   for (Slot& slot : slots_) {
     ABSL_ASSIGN_OR_RETURN(slot.upload, AllocatePinned(max_step_bytes_, "a step's tables"));
     ABSL_ASSIGN_OR_RETURN(slot.output, SamplerOutput::Create(limits.max_samples));
+    if (context_.counted_experts > 0) {
+      ABSL_ASSIGN_OR_RETURN(slot.expert_rows,
+                            AllocatePinned(context_.counted_experts * sizeof(uint32_t), "experts' loads"));
+    }
     ABSL_ASSIGN_OR_RETURN(slot.started, NewEvent(cudaEventDefault));
     ABSL_ASSIGN_OR_RETURN(slot.finished, NewEvent(cudaEventDefault));
   }
@@ -68,11 +72,16 @@ absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
                     .logit_rows = std::min(rows, limits.max_samples),
                     .has_generated_rows = true,
                     .generated_rows = rows};
-    const auto enqueue = [&] { return EnqueuePass(forward_, context_, shape); };
-    ABSL_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(context_.stream.handle, enqueue));
+    const auto capture = [&](const ForwardPass& pass) {
+      return CaptureGraph(context_.stream.handle, [&] { return EnqueuePass(pass, context_, shape); });
+    };
+    ABSL_ASSIGN_OR_RETURN(graphs_[rows], capture(passes_.forward));
+    if (passes_.guess) {
+      ABSL_ASSIGN_OR_RETURN(guessing_graphs_[rows], capture(passes_.guess));
+    }
     shape.adapter_tiles = MaxAdapterTiles(rows, context_.adapters->size());
     if (shape.adapter_tiles > 0) {
-      ABSL_ASSIGN_OR_RETURN(adapter_graphs_[rows], CaptureGraph(context_.stream.handle, enqueue));
+      ABSL_ASSIGN_OR_RETURN(adapter_graphs_[rows], capture(passes_.forward));
     }
     if (rows == limits.max_rows || rows >= limits.max_spans) break;
   }
@@ -86,21 +95,42 @@ absl::Status StepRunner::WarmUp() {
     ABSL_RETURN_IF_ERROR(Launch(WarmUpPlan(context_.packer->layout(), is_prompt, with_adapter)));
     ABSL_RETURN_IF_ERROR(Wait().status());
   }
+  if (passes_.guess) {
+    StepPlan plan = WarmUpPlan(context_.packer->layout(), /*is_prompt=*/false, /*with_adapter=*/false);
+    plan.is_guessing = true;
+    ABSL_RETURN_IF_ERROR(Launch(plan));
+    ABSL_RETURN_IF_ERROR(Wait().status());
+  }
   last_logit_rows_ = 0;
   return absl::OkStatus();
 }
 
-absl::Status StepRunner::EnqueueForward(const PassShape& shape) const {
-  const std::map<int, OwnedGraph>& graphs = shape.adapter_tiles > 0 ? adapter_graphs_ : graphs_;
+absl::Status StepRunner::EnqueueForward(const PassShape& shape, bool is_guessing) const {
+  const std::map<int, OwnedGraph>& graphs = is_guessing               ? guessing_graphs_
+                                            : shape.adapter_tiles > 0 ? adapter_graphs_
+                                                                      : graphs_;
   const auto graph = graphs.lower_bound(shape.rows);
-  if (graph == graphs.end() || !shape.prompt_groups.empty()) return EnqueuePass(forward_, context_, shape);
+  if (graph == graphs.end() || !shape.prompt_groups.empty())
+    return EnqueuePass(is_guessing ? passes_.guess : passes_.forward, context_, shape);
   return CudaStatus(cudaGraphLaunch(graph->second.get(), context_.stream.handle), "launching a graph");
 }
 
 absl::Status StepRunner::EnqueueSampling(std::span<const Sample> samples, const PackedStep& step,
                                          Slot& slot) const {
   const auto* masks = reinterpret_cast<const uint32_t*>(masks_.get());
-  ABSL_RETURN_IF_ERROR(context_.sampler->Enqueue(samples, step, masks, slot.output));
+  if (context_.shard.leads()) {
+    ABSL_RETURN_IF_ERROR(context_.sampler->Enqueue(samples, step, masks, slot.output));
+  }
+  if (context_.collectives != nullptr) {
+    const std::span tokens(context_.sampler->last_tokens(), samples.size());
+    ABSL_RETURN_IF_ERROR(context_.collectives->MeetAndShare(std::as_writable_bytes(tokens)));
+  }
+  if (context_.counted_experts > 0) {
+    ABSL_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(slot.expert_rows.get(), context_.expert_rows,
+                                                    context_.counted_experts * sizeof(uint32_t),
+                                                    cudaMemcpyDeviceToHost, context_.stream.handle),
+                                    "reading experts' loads"));
+  }
   return CudaStatus(cudaEventRecord(slot.finished.get(), context_.stream.handle), "marking a step's end");
 }
 
@@ -122,8 +152,8 @@ absl::Status StepRunner::Launch(const StepPlan& plan) {
       CudaStatus(cudaEventRecord(slot.started.get(), stream.handle), "marking a step's start"));
   ABSL_RETURN_IF_ERROR(CudaStatus(
       LaunchCopyBlocks({context_.pool, step.copies.data, step.copies.size}, stream), "copying blocks"));
-  ABSL_RETURN_IF_ERROR(EnqueueForward(step.shape));
-  if (plan.needs_masks()) {
+  ABSL_RETURN_IF_ERROR(EnqueueForward(step.shape, plan.is_guessing));
+  if (plan.needs_masks() && context_.shard.leads()) {
     unsampled_ = {plan.samples, step};
   } else {
     ABSL_RETURN_IF_ERROR(EnqueueSampling(plan.samples, step, slot));
@@ -142,12 +172,22 @@ absl::Status StepRunner::SupplyMasks(std::span<const uint32_t> masks) {
   return EnqueueSampling(unsampled->samples, unsampled->step, slots_[waited_ % slots_.size()]);
 }
 
+std::vector<int32_t> StepRunner::TakeExpertRows(const Slot& slot) {
+  const auto* totals = reinterpret_cast<const uint32_t*>(slot.expert_rows.get());
+  std::vector<int32_t> rows(reported_expert_rows_.size());
+  for (size_t expert = 0; expert < rows.size(); ++expert)
+    rows[expert] =
+        static_cast<int32_t>(totals[expert] - std::exchange(reported_expert_rows_[expert], totals[expert]));
+  return rows;
+}
+
 absl::StatusOr<StepResult> StepRunner::Wait() {
   if (waited_ == launched_) return absl::FailedPreconditionError("no step is in flight");
   const Slot& slot = slots_[waited_ % slots_.size()];
   // This spins: an interrupt's delay would be added to every token.
   ABSL_RETURN_IF_ERROR(CudaStatus(cudaEventSynchronize(slot.finished.get()), "running a step"));
   StepResult result = slot.output.Read();
+  result.expert_rows = TakeExpertRows(slot);
   ABSL_ASSIGN_OR_RETURN(result.busy, TimeBetween(slot.started, slot.finished));
   if (waited_ > 0) {
     const Slot& before = slots_[(waited_ - 1) % slots_.size()];

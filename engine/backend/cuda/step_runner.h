@@ -23,12 +23,17 @@
 
 namespace baton::cuda {
 
+struct Passes {
+  ForwardPass forward;
+  ForwardPass guess;  // Null without a drafting model.
+};
+
 // Launch, SupplyMasks and Wait follow Backend's contract.
 class StepRunner {
  public:
   // Supplies `context.step` itself. Captures the graphs and runs every kernel once, which overwrites block 0
   // of each cache group.
-  static absl::StatusOr<std::unique_ptr<StepRunner>> Create(ForwardPass forward, const PassContext& context,
+  static absl::StatusOr<std::unique_ptr<StepRunner>> Create(Passes passes, const PassContext& context,
                                                             const StepLimits& limits, DeviceArena& arena);
 
   absl::Status Launch(const StepPlan& plan);
@@ -42,6 +47,7 @@ class StepRunner {
   struct Slot {
     PinnedBuffer upload;
     SamplerOutput output;
+    PinnedBuffer expert_rows;  // PassContext::expert_rows at the end of the step.
     OwnedEvent started;
     OwnedEvent finished;
   };
@@ -52,21 +58,23 @@ class StepRunner {
     PackedStep step;
   };
 
-  StepRunner(ForwardPass forward, const PassContext& context);
+  StepRunner(Passes passes, const PassContext& context);
 
   absl::Status Allocate(const StepLimits& limits, DeviceArena& arena);
   absl::Status CaptureGraphs(const StepLimits& limits);
   absl::Status WarmUp();
-  absl::Status EnqueueForward(const PassShape& shape) const;
+  absl::Status EnqueueForward(const PassShape& shape, bool is_guessing) const;
   absl::Status EnqueueSampling(std::span<const Sample> samples, const PackedStep& step, Slot& slot) const;
+  std::vector<int32_t> TakeExpertRows(const Slot& slot);
 
-  ForwardPass forward_;
+  Passes passes_;
   PassContext context_;
   std::byte* device_step_ = nullptr;
   size_t max_step_bytes_ = 0;
   // By the most rows that each serves. A step with no adapter pays nothing for the worker's having some.
   std::map<int, OwnedGraph> graphs_;
   std::map<int, OwnedGraph> adapter_graphs_;
+  std::map<int, OwnedGraph> guessing_graphs_;
 
   // One to spare, so that a step's end can still be read when the next one is waited for.
   std::array<Slot, Backend::kMaxStepsInFlight + 1> slots_;
@@ -76,6 +84,7 @@ class StepRunner {
   std::atomic<uint64_t> launched_ = 0;
   std::atomic<uint64_t> waited_ = 0;
   int last_logit_rows_ = 0;
+  std::vector<uint32_t> reported_expert_rows_;
 };
 
 }  // namespace baton::cuda

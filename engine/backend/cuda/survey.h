@@ -28,6 +28,7 @@ struct ModelNeeds {
   // The most that any one operation needs.
   int64_t shrunk_floats_per_row = 0;
   int64_t scratch_bytes = 0;
+  int64_t summed_bytes_per_row = 2 * sizeof(float);  // Over the ranks.
 };
 
 // Keeps the first failure. A shape that the kernels lack is Unimplemented; one that contradicts another is
