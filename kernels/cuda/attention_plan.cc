@@ -133,10 +133,9 @@ class DecodePlanner {
 
 }  // namespace
 
-std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, const HeadShape& heads,
-                                    int window) {
-  const std::vector<Work> works =
-      GroupLongestFirst(spans, heads.heads_per_kv(), window, PrefillGroupQueries(heads.head_dim));
+std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, int heads_per_kv, int window,
+                                    int group_queries) {
+  const std::vector<Work> works = GroupLongestFirst(spans, heads_per_kv, window, group_queries);
   std::vector<QueryGroup> groups(works.size());
   std::ranges::transform(works, groups.begin(), &Work::group);
   return groups;

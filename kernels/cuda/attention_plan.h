@@ -20,7 +20,12 @@ struct AttentionSpan {
 };
 
 // Longest first, so that short groups fill the end of the launch.
-std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, const HeadShape& heads, int window);
+std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, int heads_per_kv, int window,
+                                    int group_queries);
+inline std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, const HeadShape& heads,
+                                           int window) {
+  return PlanPrefill(spans, heads.heads_per_kv(), window, PrefillGroupQueries(heads.head_dim));
+}
 
 struct DecodeResources {
   int num_queues = 0;

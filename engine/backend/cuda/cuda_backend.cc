@@ -296,6 +296,7 @@ class CudaBackend final : public Backend {
       const CacheGroup& cache = layout.groups[group];
       GroupAttention& attention = groups[group];
       attention.heads = heads;
+      attention.prompt_group_queries = PrefillGroupQueries(heads.head_dim);
       if (cache.kind == CacheGroup::Kind::kWindow) attention.window = cache.window_tokens;
       ABSL_RETURN_IF_ERROR(
           CudaStatus(FindDecodeResources(heads, &attention.decode),

@@ -144,7 +144,8 @@ size_t StepPacker::MaxBytes() const {
              ArrayBytes<int32_t>(spans * layout_.groups[group].BlocksFor(limits_.max_positions));
   }
   for (const auto& [group, attention] : attention_) {
-    const size_t query_groups = spans + rows * attention.heads.heads_per_kv() / kDecodeGroupQueries;
+    const size_t query_groups =
+        spans + rows * attention.heads.heads_per_kv() / attention.decode.group_queries;
     const size_t queues = attention.decode.num_queues;
     bytes += ArrayBytes<QueryGroup>(query_groups) + ArrayBytes<int32_t>(queues + 1) +
              ArrayBytes<DecodeTask>(2 * query_groups + queues) +
@@ -187,14 +188,17 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
   if (std::ranges::any_of(plan.spans, &Span::is_prompt))
     step.shape.prompt_groups.resize(layout_.groups.size());
 
-  for (const Span& span : plan.spans) step.shape.generated_rows += span.is_prompt ? 0 : span.num_rows;
+  for (const Span& span : plan.spans) {
+    step.shape.generated_rows += span.is_prompt ? 0 : span.num_rows;
+    step.shape.end_position = std::max(step.shape.end_position, span.first_position + span.num_rows);
+  }
 
   for (const int group : groups_) {
     const BlockTables& tables = plan.tables[group];
     GroupLists lists{writer.Add(PlaceRows(plan, tables, layout_.groups[group].tokens_per_block)),
                      writer.Add(tables.blocks), writer.Add(TableStartsOfRows(plan, tables))};
     if (const auto attention = attention_.find(group); attention != attention_.end()) {
-      const auto& [heads, window, resources] = attention->second;
+      const auto& [heads, window, resources, prompt_group_queries] = attention->second;
       const DecodePlan decode =
           PlanDecode(SpansOfKind(plan, tables, /*is_prompt=*/false), heads, window, resources);
       lists.queue_starts = writer.Add(decode.queue_starts);
@@ -202,7 +206,8 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
       lists.merges = writer.Add(decode.merges);
       if (!step.shape.prompt_groups.empty()) {
         step.shape.prompt_groups[group] =
-            writer.Add(PlanPrefill(SpansOfKind(plan, tables, /*is_prompt=*/true), heads, window));
+            writer.Add(PlanPrefill(SpansOfKind(plan, tables, /*is_prompt=*/true), heads.heads_per_kv(),
+                                   window, prompt_group_queries));
       }
     }
     std::memcpy(host.data() + sizeof(StepLists) + group * sizeof(lists), &lists, sizeof(lists));

@@ -36,7 +36,7 @@ struct GroupLists {
   DeviceList<RowPlace> places;
   DeviceList<int32_t> block_tables;
   DeviceList<int32_t> table_starts;  // For each row, where its sequence's block table starts.
-  // The rest is for the groups that Attention uses.
+  // The rest is for the groups that Attention or LatentAttention uses.
   DeviceList<int32_t> queue_starts;
   DeviceList<DecodeTask> tasks;
   DeviceList<DecodeMerge> merges;
@@ -55,6 +55,7 @@ struct GroupAttention {
   HeadShape heads;
   int window = kNoWindow;
   DecodeResources decode;
+  int prompt_group_queries = 0;
 };
 
 // What decides the launches of a forward pass. One graph serves every step that its shape covers.
@@ -63,6 +64,7 @@ struct PassShape {
   int logit_rows = 0;
   bool has_generated_rows = false;
   int generated_rows = 0;  // They come first.
+  int end_position = 0;    // Every position is below it.
   int adapter_tiles = 0;
   std::vector<DeviceList<QueryGroup>>
       prompt_groups;  // For each cache group; empty if there is no prompt row.
@@ -78,7 +80,7 @@ struct PackedStep {
 
 class StepPacker {
  public:
-  // Fills the lists of `groups`. `attention` has an entry for each of them that Attention uses.
+  // Fills the lists of `groups`. `attention` has an entry for each of them whose attention is planned.
   StepPacker(const StepLimits& limits, KvLayout layout, std::set<int> groups,
              std::map<int, GroupAttention> attention, int adapter_slots = 0);
 

@@ -71,7 +71,8 @@ absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
     PassShape shape{.rows = rows,
                     .logit_rows = std::min(rows, limits.max_samples),
                     .has_generated_rows = true,
-                    .generated_rows = rows};
+                    .generated_rows = rows,
+                    .end_position = limits.max_positions};
     const auto capture = [&](const ForwardPass& pass) {
       return CaptureGraph(context_.stream.handle, [&] { return EnqueuePass(pass, context_, shape); });
     };
