@@ -193,24 +193,27 @@ class Team {
     for (Total& total : totals_) total.weight = ReduceLanes(total.weight, 4, Sum{});
   }
 
-  // Both teams hold the weights alike, so a thread hands them to its twin as they are.
-  __device__ uint4& HandedWeights(int step) const {
-    return static_cast<uint4*>(__cvta_shared_to_generic(
-        hand_over_.buffer()))[step * kWarpgroupThreads + threadIdx.x % kWarpgroupThreads];
+  // Both teams hold the weights alike, so a thread hands them to its twin as they are. These are addresses
+  // because the compiler of CUDA 13.0 never finishes if they are made into pointers.
+  __device__ uint32_t HandedWeights(int step) const {
+    return hand_over_.buffer() + (step * kWarpgroupThreads + threadIdx.x % kWarpgroupThreads) * sizeof(uint4);
   }
-  __device__ float4& HandedTotals() const {
-    return static_cast<float4*>(
-        __cvta_shared_to_generic(hand_over_.buffer() + kPanelBytes))[threadIdx.x % kWarpgroupThreads / 4];
+  __device__ uint32_t HandedTotals() const {
+    return hand_over_.buffer() + kPanelBytes + threadIdx.x % kWarpgroupThreads / 4 * sizeof(uint4);
   }
 
   __device__ void HandOver(const Weights& weights) {
     hand_over_.WaitUntilEmpty();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      HandedWeights(step) = {weights[step][0], weights[step][1], weights[step][2], weights[step][3]};
+      StoreSharedChunk(HandedWeights(step),
+                       {weights[step][0], weights[step][1], weights[step][2], weights[step][3]});
     }
-    if (Lane() % 4 == 0)
-      HandedTotals() = {totals_[0].base, totals_[0].weight, totals_[1].base, totals_[1].weight};
+    if (Lane() % 4 == 0) {
+      StoreSharedChunk(HandedTotals(),
+                       {__float_as_uint(totals_[0].base), __float_as_uint(totals_[0].weight),
+                        __float_as_uint(totals_[1].base), __float_as_uint(totals_[1].weight)});
+    }
     __syncwarp();
     if (Lane() == 0) hand_over_.filled().Arrive();
     hand_over_.Advance();
@@ -218,18 +221,20 @@ class Team {
 
   __device__ void TakeOver(Weights& weights) {
     hand_over_.WaitUntilFull();
-    const float4 totals = HandedTotals();
-    totals_[0] = {totals.x, totals.y};
-    totals_[1] = {totals.z, totals.w};
+    uint32_t totals[4];
+    LoadWords(totals, HandedTotals());
+    totals_[0] = {__uint_as_float(totals[0]), __uint_as_float(totals[1])};
+    totals_[1] = {__uint_as_float(totals[2]), __uint_as_float(totals[3])};
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const uint4 four = HandedWeights(step);
-      weights[step][0] = four.x;
-      weights[step][1] = four.y;
-      weights[step][2] = four.z;
-      weights[step][3] = four.w;
-    }
+    for (int step = 0; step < kSteps; ++step) LoadWords(weights[step], HandedWeights(step));
     hand_over_.FinishReading();
+  }
+
+  static __device__ void LoadWords(uint32_t (&words)[4], uint32_t address) {
+    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
   }
 
   // Brings the sums from the earlier bases to the present ones.
