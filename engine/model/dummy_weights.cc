@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <numbers>
 #include <random>
 #include <vector>
@@ -39,12 +40,14 @@ absl::StatusOr<Matrix> RandomPackedMatrix(const WeightSpec& weight, const Packin
   constexpr float kRmsOfFp4 = 2.926F;
   const float scale = rms / (is_fp4 ? kRmsOfFp4 : static_cast<float>(codes) / std::sqrt(12.0F));
   const auto read_row = [&, key = MixBits(seed)](int row, PackedRow& out) {
-    uint64_t bits = 0;
-    for (int column = 0; column < columns; ++column, bits >>= 8) {
-      if (column % 8 == 0) bits = RandomBits(key, uint64_t{1} * row * columns + column);
-      const int code = static_cast<int>(bits % codes);
+    // Eight codes at a time.
+    constexpr uint64_t kOnes = 0x0101010101010101;
+    for (int column = 0; column < columns; column += 8) {
+      uint64_t bytes = RandomBits(key, uint64_t{1} * row * columns + column) & kOnes * (codes - 1);
       // The lowest integer has no opposite, and would give every output the same bias.
-      out.codes[column] = !is_fp4 && code == 0 ? codes / 2 : code;
+      const uint64_t are_zero = ~(((bytes & kOnes * 0x7f) + kOnes * 0x7f) | bytes) >> 7 & kOnes;
+      if (!is_fp4) bytes |= are_zero * (codes / 2);
+      std::memcpy(&out.codes[column], &bytes, sizeof(bytes));
     }
     std::ranges::fill(out.scales, cpu::FromBf16(cpu::ToBf16(scale)));
     std::ranges::fill(out.zeros, codes / 2);

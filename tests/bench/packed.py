@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""Compares one model's speed on the CPU in bf16 and in each packed format, through the router.
+"""Compares one model's speed in bf16 and in each packed format, through the router.
 
     tests/bench/packed.py build/bin [--shape 1b]
+    tests/bench/packed.py build/bin --device cuda [--formats bf16 int4]
 
 The weights are random, so nothing is downloaded. The shape of Llama-3.1-8B needs 17 GiB of memory.
 """
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
 from collections.abc import Iterable
@@ -15,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from dummy_cluster import run_script
-from serving import SHAPES
+from serving import DECODE_PROMPT_TOKENS, DECODE_TOKENS, SHAPES
 from under_load import Program, bench, serve
 
 FORMATS: dict[str, Any] = {
@@ -27,9 +29,13 @@ FORMATS: dict[str, Any] = {
 }
 
 
-def measure(options: argparse.Namespace, quantization: Any, *own_flags: str) -> tuple[float, float]:
+def measure(
+    options: argparse.Namespace, quantization: Any, *own_flags: str, device: str = "cpu"
+) -> tuple[float, float]:
     """Tokens a second, of the prompt and then of one stream."""
-    flags = ["--load-format=dummy", "--device=cpu", "--max-model-len=1024", "--kv-cache-tokens=1024", *own_flags]
+    tokens = 1024 * math.ceil((options.input_len + options.output_len) / 1024)
+    flags = ["--load-format=dummy", f"--device={device}", f"--max-model-len={tokens}", f"--kv-cache-tokens={tokens}"]
+    flags += own_flags
     load = ["--num-prompts=1", "--temperature=0", f"--input-len={options.input_len}"]
     load += [f"--output-len={options.output_len}"]
     with tempfile.TemporaryDirectory() as name:
@@ -62,8 +68,13 @@ def report(rows: Iterable[tuple[str, tuple[float, float]]]) -> None:
 
 
 def main() -> None:
-    options = new_parser(__doc__).parse_args()
-    report((name, measure(options, quantization)) for name, quantization in FORMATS.items())
+    parser = new_parser(__doc__)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--formats", choices=FORMATS, nargs="+", default=list(FORMATS))
+    if parser.parse_args().device == "cuda":
+        parser.set_defaults(input_len=DECODE_PROMPT_TOKENS, output_len=DECODE_TOKENS)
+    options = parser.parse_args()
+    report((name, measure(options, FORMATS[name], device=options.device)) for name in options.formats)
 
 
 if __name__ == "__main__":

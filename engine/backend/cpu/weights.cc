@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstring>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -14,6 +13,7 @@
 #include "base/numbers.h"
 #include "base/status.h"
 #include "engine/backend/cpu/products.h"
+#include "engine/backend/stacked_parts.h"
 #include "engine/backend/tensor_values.h"
 #include "kernels/cpu/layouts.h"
 #include "kernels/fp8.h"
@@ -24,28 +24,7 @@ namespace {
 
 static_assert(kScaleBlock == kFp8Block);
 
-// Finds the rows of a stack of parts, of which a layer of experts has hundreds.
-template <typename Part>
-class Stack {
- public:
-  explicit Stack(std::span<const Part> parts) : parts_(parts) {
-    for (const Part& part : parts) starts_.push_back(starts_.back() + part.rows);
-  }
-
-  int rows() const { return starts_.back(); }
-
-  // The part, and the row within it.
-  std::pair<const Part&, int> Find(int row) const {
-    const auto start = std::ranges::upper_bound(starts_, row) - 1;
-    return {parts_[start - starts_.begin()], row - *start};
-  }
-
- private:
-  std::span<const Part> parts_;
-  std::vector<int> starts_ = {0};
-};
-
-HostTensor StackedRow(const Stack<HostTensor>& stack, int stacked_row) {
+HostTensor StackedRow(const StackedParts<HostTensor>& stack, int stacked_row) {
   const auto [part, row] = stack.Find(stacked_row);
   return {part.type, 1, part.columns, part.data + ptrdiff_t{row} * part.columns * SizeOf(part.type)};
 }
@@ -82,20 +61,6 @@ absl::Status CheckFp8Columns(int columns, MatrixFormat format) {
       absl::StrCat("a matrix has ", columns, " columns but its FP8 format needs a multiple of ", multiple));
 }
 
-absl::Status CheckPackedParts(std::span<const PackedTensor> parts) {
-  if (parts.empty()) return InvalidArgument("a matrix needs at least one part");
-  const auto shared = [](const PackedTensor& part) {
-    return std::tie(part.format, part.columns, part.group_size, part.column_order);
-  };
-  for (const PackedTensor& part : parts) {
-    if (!IsPacked(part.format) || shared(part) != shared(parts.front()))
-      return InvalidArgument("a packed matrix's parts must all be packed alike");
-    if (part.group_size < 1 || part.group_size % 16 != 0 || part.columns % part.group_size != 0)
-      return InvalidArgument(part.columns, " columns cannot be packed in groups of ", part.group_size);
-  }
-  return absl::OkStatus();
-}
-
 uint64_t PaddedSize(int rows, int columns) { return RoundUp<uint64_t>(rows, kOutputPadding) * columns; }
 
 std::string DescribeMatrix(int rows, int columns) {
@@ -106,7 +71,7 @@ std::string DescribeMatrix(int rows, int columns) {
 
 absl::StatusOr<Matrix> WeightLoader::LoadMatrix(std::span<const HostTensor> parts) {
   ABSL_ASSIGN_OR_RETURN(const int rows, CountStackedRows(parts, /*of_fp8=*/false));
-  const Stack stack(parts);
+  const StackedParts stack(parts);
   return Pack(rows, parts.front().columns,
               [&](int row, std::span<Bf16> values) { ReadRow(StackedRow(stack, row), values); });
 }
@@ -130,7 +95,7 @@ absl::StatusOr<Matrix> WeightLoader::LoadFp8Matrix(std::span<const HostTensor> p
                         arena_.Allocate<float>(RoundUp<uint64_t>(num_scales, kOutputPadding), name));
   std::ranges::copy(scales, held_scales);
   const Fp8PanelLayout layout{.panel_outputs = panel_outputs_, .inputs = columns};
-  const Stack stack(parts);
+  const StackedParts stack(parts);
   std::atomic<bool> has_nan = false;
   threads_.ForRanges(CeilDiv(rows, panel_outputs_), [&](int first_panel, int end_panel) {
     for (int row = first_panel * panel_outputs_; row < std::min(rows, end_panel * panel_outputs_); ++row) {
@@ -147,7 +112,7 @@ absl::StatusOr<Matrix> WeightLoader::LoadFp8Matrix(std::span<const HostTensor> p
 absl::StatusOr<Matrix> WeightLoader::LoadPackedMatrix(std::span<const PackedTensor> parts) {
   ABSL_RETURN_IF_ERROR(CheckPackedParts(parts));
   const PackedTensor& first = parts.front();
-  const Stack stack(parts);
+  const StackedParts stack(parts);
   Matrix matrix{
       .rows = stack.rows(), .columns = first.columns, .format = first.format, .group_size = first.group_size};
   const PackedLayout layout = PackedLayoutOf(matrix);

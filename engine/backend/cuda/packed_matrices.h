@@ -7,11 +7,15 @@
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/resources.h"
 #include "engine/backend/cuda/weight_uploader.h"
+#include "kernels/cuda/packed_product.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {
 
 absl::StatusOr<Matrix> LoadPackedMatrix(std::span<const PackedTensor> parts, DeviceArena& arena,
                                         WeightUploader& uploader, Stream stream);
+
+// Of a matrix that was loaded so.
+PackedWeights PackedWeightsOf(const Matrix& matrix);
 
 }  // namespace baton::cuda

@@ -1,10 +1,16 @@
 #include "engine/backend/cuda/packed_ops.h"
 
+#include <cstdint>
+
+#include "engine/backend/cuda/packed_matrices.h"
+#include "kernels/cuda/packed_product.h"
+
 namespace baton::cuda {
 
-void PackedOps::SurveyLinear(Activation /*in*/, const Matrix& /*weight*/,
-                             const std::optional<Vector>& /*bias*/, Activation /*out*/, Survey& survey) {
-  survey.Lack("Linear");
+void PackedOps::SurveyLinear(Activation in, const Matrix& weight, const std::optional<Vector>& /*bias*/,
+                             Activation /*out*/, Survey& survey) {
+  if (weight.column_order != nullptr)
+    survey.NeedScratch(survey.max_rows() * in.width * int64_t{sizeof(Bf16)});
 }
 
 absl::Status PackedOps::Allocate(const BackendOptions& /*options*/, DeviceArena& /*arena*/,
@@ -12,8 +18,22 @@ absl::Status PackedOps::Allocate(const BackendOptions& /*options*/, DeviceArena&
   return absl::OkStatus();
 }
 
-void PackedOps::EnqueueLinear(Activation /*in*/, const Matrix& /*weight*/,
-                              const std::optional<Vector>& /*bias*/, Activation /*out*/,
-                              Pass& /*pass*/) const {}
+void PackedOps::EnqueueLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
+                              Activation out, Pass& pass) {
+  PackedProductParams product{.in = Values(in),
+                              .weights = PackedWeightsOf(weight),
+                              .bias = Values(bias),
+                              .out = Values(out),
+                              .rows = pass.rows(),
+                              .outputs = Stride(out),
+                              .scratch = reinterpret_cast<Bf16*>(pass.scratch())};
+  const auto launch = [product, &pass](Bf16* gated) mutable {
+    product.is_gated = gated != nullptr;
+    if (product.is_gated) product.out = gated;
+    pass.Run("launching a packed product", LaunchPackedProduct, product);
+  };
+  pass.Defer(GatableLaunch{out.data, launch});
+  if (!CanGatePacked(out.width)) pass.LaunchDeferred();
+}
 
 }  // namespace baton::cuda

@@ -10,13 +10,13 @@ namespace baton::cuda {
 
 class PackedOps {
  public:
-  void SurveyLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias, Activation out,
-                    Survey& survey);
+  static void SurveyLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
+                           Activation out, Survey& survey);
 
   absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
 
-  void EnqueueLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias, Activation out,
-                     Pass& pass) const;
+  static void EnqueueLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
+                            Activation out, Pass& pass);
 };
 
 }  // namespace baton::cuda

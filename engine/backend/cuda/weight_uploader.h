@@ -1,4 +1,4 @@
-// Moves weights from ordinary host memory to the device: FP8 as it is, and the rest as bf16.
+// Moves weights from ordinary host memory to the device: FP8 as it is, and other values as bf16.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/resources.h"
@@ -22,6 +23,10 @@ class WeightUploader {
   // Joins the parts end to end. They have been read when this returns; `target` is written in stream order.
   absl::Status Upload(std::span<const HostTensor> parts, void* target);
 
+  // Likewise for equal pieces, each written by make(its index, its bytes), which is called on many threads.
+  absl::Status UploadPieces(int64_t pieces, int64_t piece_bytes,
+                            absl::FunctionRef<void(int64_t, std::byte*)> make, void* target);
+
   // Waits for the uploads, and unpins the buffers.
   absl::Status Finish();
 
@@ -31,7 +36,7 @@ class WeightUploader {
     OwnedEvent sent;
   };
 
-  absl::Status UploadBatch(DType type, const std::byte* source, int64_t count, std::byte* target);
+  absl::Status UploadBatch(int64_t bytes, absl::FunctionRef<void(std::byte*)> fill, std::byte* target);
 
   cudaStream_t stream_;
   int threads_;
