@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/status.h"
+#include "engine/text/jinja/built_in_templates.h"
 #include "engine/text/jinja/json_value.h"
 
 namespace baton::jinja {
@@ -63,7 +64,7 @@ absl::Status AddConfigTemplates(const Value& config, const fs::path& path, Templ
   return absl::OkStatus();
 }
 
-// The first of the three places that has any template hides the others.
+// The first of the four places that has any template hides the others.
 absl::StatusOr<Templates> FindTemplates(const fs::path& folder, const Value& tokenizer_config) {
   Templates templates;
   ABSL_RETURN_IF_ERROR(AddTemplateFile("default", folder / "chat_template.jinja", templates));
@@ -74,6 +75,11 @@ absl::StatusOr<Templates> FindTemplates(const fs::path& folder, const Value& tok
   if (!templates.empty()) return templates;
   ABSL_ASSIGN_OR_RETURN(const Value processor_config, ReadOptionalJsonObject(folder / "chat_template.json"));
   ABSL_RETURN_IF_ERROR(AddConfigTemplates(processor_config, folder / "chat_template.json", templates));
+  if (!templates.empty()) return templates;
+  ABSL_ASSIGN_OR_RETURN(const Value config, ReadOptionalJsonObject(folder / "config.json"));
+  const Value model_type = Member(config, "model_type");
+  if (auto text = BuiltInTemplate(model_type.is_string() ? model_type.text() : ""))
+    templates.push_back({"default", "Baton", *std::move(text)});
   return templates;
 }
 
