@@ -27,7 +27,8 @@ run_group() {
 }
 
 groups=("$@")
-(($#)) || groups=(kernels memcheck backend model same_answer fp8 chaos kv_paths handoff_faults host_offload structured lora metrics speculation)
+(($#)) || groups=(kernels memcheck backend model same_answer fp8 chaos kv_paths handoff_faults host_offload structured lora metrics speculation
+  drafting_models architectures sparse_attention ranks)
 pids=()
 for group in "${groups[@]}"; do
   run_group "$group" >"$logs/$group.log" 2>&1 </dev/null &

@@ -12,12 +12,12 @@ __global__ void FillRandom(FillRandomParams params) {
   const bool is_input = params.pattern == RandomPattern::kProbeInput;
   const int row = is_input ? blockIdx.x % kProbeRows : blockIdx.x;
   const bool mirrored = params.pattern == RandomPattern::kProbeWeight || (is_input && row % 2 == 1);
-  const uint64_t key = RandomBits(MixBits(params.seed), row);
+  const uint64_t key = MixBits(params.seed);
 
   Bf16* out = params.out + int64_t{blockIdx.x} * params.columns;
   for (int column = threadIdx.x; column < params.columns; column += kThreads) {
     const int source = mirrored ? min(column, params.columns - 1 - column) : column;
-    const auto bits = static_cast<int32_t>(RandomBits(key, source) >> 32);
+    const auto bits = static_cast<int32_t>(RandomBits(key, int64_t{row} * params.columns + source));
     const float value = static_cast<float>(bits) * 0x1p-31F * params.amplitude;
     out[column] = ToBf16(is_input && source != column ? -value : value);
   }

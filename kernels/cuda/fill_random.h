@@ -1,4 +1,4 @@
-// Fills a matrix with values that depend on the seed and their place alone.
+// Fills a matrix with values that depend on the seed and their place alone. Independent ones are the CPU's.
 #pragma once
 
 #include <cstdint>

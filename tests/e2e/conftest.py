@@ -74,13 +74,23 @@ def device(request):
 
 
 @pytest.fixture(scope="module")
-def start_tiny(start_cluster, device, tmp_path_factory):
+def start_on_device(start_cluster, device):
+    """Like start_cluster, with all the ranks of every worker on the one device."""
+
+    def start(model, workers, **options):
+        return start_cluster(model, workers=[*workers, f"--device={device}", "--ranks-share-gpu"], **options)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def start_tiny(start_on_device, tmp_path_factory):
     """Like start_cluster, for a tiny model with made-up weights and no tokenizer, in pools of a few requests."""
     model = tmp_path_factory.mktemp("tiny")
     (model / "config.json").write_text(json.dumps(TINY_CONFIG))
 
     def start(*flags, **options):
-        return start_cluster(model, workers=[*TINY_FLAGS, f"--device={device}", *flags], **options)
+        return start_on_device(model, workers=[*TINY_FLAGS, *flags], **options)
 
     return start
 

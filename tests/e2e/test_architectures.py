@@ -12,6 +12,13 @@ CASES = Path(__file__).parents[1] / "reference/cases"
 FLAGS = [*TINY_FLAGS, "--load-format=auto", "--max-model-len=256", "--device=cpu"]
 
 
+def config_of(case, device):
+    """A GPU has other kernels for the published head sizes than for the recorded ones."""
+    config = json.loads((CASES / case / "config.json").read_text())
+    widths = CASES.parent / "published_widths" / f"{case}.json"
+    return config | json.loads(widths.read_text()) if device == "cuda" else config
+
+
 def request(seed, length=None):
     """The recorded models have 96 tokens. Without `length`, some prompts share a prefix longer than any window."""
     generator = random.Random(seed)
@@ -33,11 +40,23 @@ def request(seed, length=None):
         ("gptq_4bit_reordered", []),
     ],
 )
-def test_split_batched_and_cached_equals_alone(start_cluster, case, flags):
+def test_split_batched_and_cached_equals_alone(start_on_device, case, flags):
+    expect_same_answer(start_on_device, CASES / case, flags)
+
+
+@pytest.mark.parametrize("cache", ["auto", "fp8"])
+def test_so_it_does_with_the_latent_kernels_of_published_models(start_on_device, device, tmp_path, cache):
+    if device == "cpu":
+        pytest.skip("one kernel serves every size")
+    (tmp_path / "config.json").write_text(json.dumps(config_of("deepseek_v3", device)))
+    expect_same_answer(start_on_device, tmp_path, ["--load-format=dummy", f"--kv-cache-dtype={cache}"])
+
+
+def expect_same_answer(start_on_device, model, flags):
     workers = [*FLAGS, *flags]
     with (
-        start_cluster(CASES / case, workers=[*workers, "--threads=3", "--max-num-batched-tokens=23"]) as split,
-        start_cluster(CASES / case, workers=[*workers, "--no-enable-prefix-caching"], prefill=[]) as alone,
+        start_on_device(model, workers=[*workers, "--threads=3", "--max-num-batched-tokens=23"]) as split,
+        start_on_device(model, workers=[*workers, "--no-enable-prefix-caching"], prefill=[]) as alone,
     ):
         with Traffic(split) as traffic:
             for seed in range(24):
@@ -48,9 +67,9 @@ def test_split_batched_and_cached_equals_alone(start_cluster, case, flags):
         assert split.router.metrics()("vllm:prefix_cache_hits_total") > 0
 
 
-def test_a_hand_off_moves_only_latents_and_each_worker_counts_its_experts_tokens(start_cluster):
+def test_a_hand_off_moves_only_latents_and_each_worker_counts_its_experts_tokens(start_on_device):
     config = json.loads((CASES / "deepseek_v3/config.json").read_text())
-    with start_cluster(CASES / "deepseek_v3", workers=FLAGS) as cluster:
+    with start_on_device(CASES / "deepseek_v3", workers=FLAGS) as cluster:
         assert ask(cluster, request(0, length=64)).trace["prefill_worker"]
         cluster.wait_idle()
         prefill, decode = cluster.prefill[0].metrics(), cluster.decode[0].metrics()

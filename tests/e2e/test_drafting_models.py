@@ -22,11 +22,11 @@ METHODS = {
 
 
 @pytest.fixture
-def start(start_cluster):
+def start(start_on_device):
     def start(method, *flags, config=FIXED, **options):
         model, own = METHODS[method]
         speculation = [] if config is None else [flag(own | config | {"num_speculative_tokens": 3})]
-        return start_cluster(model, workers=[*FLAGS, *speculation, *flags], **options)
+        return start_on_device(model, workers=[*FLAGS, *speculation, *flags], **options)
 
     return start
 
@@ -79,11 +79,11 @@ def test_acceptance_is_equal_split_unsplit_chunked_and_cached(start, method):
     assert seen == [seen[0]] * 4
 
 
-def test_a_model_that_drafts_for_itself_is_always_right_even_when_preempted(start_cluster, tmp_path):
+def test_a_model_that_drafts_for_itself_is_always_right_even_when_preempted(start_on_device, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(TINY_CONFIG))
     config = {"model": str(tmp_path), "num_speculative_tokens": 4} | FIXED
     workers = [*FLAGS, "--load-format=dummy", "--kv-cache-tokens=256", flag(config)]
-    with start_cluster(tmp_path, workers=workers) as cluster:
+    with start_on_device(tmp_path, workers=workers) as cluster:
         with Traffic(cluster) as traffic:
             for _ in range(12):
                 traffic.send(new_request(20, max_tokens=200, stop_token_ids=[], frequency_penalty=0.5))

@@ -15,11 +15,6 @@ from tests.e2e.test_architectures import CASES, FLAGS, request
 from tests.e2e.traffic import POOL_TOKENS, TINY_CONFIG, TINY_FLAGS, Traffic, ask, assert_same, new_request
 
 
-@pytest.fixture(scope="module")
-def device():
-    return "cpu"
-
-
 def ranks(count):
     return f"--tensor-parallel-size={count}"
 
@@ -54,11 +49,13 @@ def reference_logprobs(case, position):
         ("deepseek_v3", 1, 3),
     ],
 )
-def test_a_hand_off_between_rank_counts_matches_transformers(start_cluster, case, prefill, decode):
+def test_a_hand_off_between_rank_counts_matches_transformers(start_on_device, case, prefill, decode):
     reference = json.loads((CASES / case / "reference.json").read_text())
     tokens = reference["tokens"]
     workers = [*FLAGS, "--no-enable-prefix-caching"]
-    with start_cluster(CASES / case, workers=workers, prefill=[[ranks(prefill)]], decode=[[ranks(decode)]]) as cluster:
+    with start_on_device(
+        CASES / case, workers=workers, prefill=[[ranks(prefill)]], decode=[[ranks(decode)]]
+    ) as cluster:
         for length in (5, 16, 33, 64, 99):
             # The first token is forced to be the recorded one. The second is the first to read the moved KV.
             body = {"prompt": tokens[:length], "max_tokens": 2, "logit_bias": {tokens[length]: 100}, "logprobs": 20}
@@ -81,11 +78,11 @@ def test_a_hand_off_between_rank_counts_matches_transformers(start_cluster, case
         ("gemma4_moe", ["--kv-cache-dtype=nvfp4"]),
     ],
 )
-def test_at_four_ranks_split_batched_and_cached_equals_alone(start_cluster, case, flags):
+def test_at_four_ranks_split_batched_and_cached_equals_alone(start_on_device, case, flags):
     workers = [*FLAGS, ranks(4), *flags]
     with (
-        start_cluster(CASES / case, workers=[*workers, "--threads=8", "--max-num-batched-tokens=23"]) as split,
-        start_cluster(CASES / case, workers=[*workers, "--no-enable-prefix-caching"], prefill=[]) as alone,
+        start_on_device(CASES / case, workers=[*workers, "--threads=8", "--max-num-batched-tokens=23"]) as split,
+        start_on_device(CASES / case, workers=[*workers, "--no-enable-prefix-caching"], prefill=[]) as alone,
     ):
         with Traffic(split) as traffic:
             for seed in range(16):
@@ -185,8 +182,9 @@ class Nodes:
         self.started = []
         self._command, self._folder = [build_dir / "bin/baton-decode", f"--model={folder}", *TINY_FLAGS], folder
 
-    def start(self, *flags):
-        self.started.append(Service([*self._command, *self.flags, *flags], self._folder / f"node{len(self.started)}"))
+    def start(self, *flags, **options):
+        stem = self._folder / f"node{len(self.started)}"
+        self.started.append(Service([*self._command, *self.flags, *flags], stem, **options))
         return self.started[-1]
 
 
@@ -251,3 +249,10 @@ def test_nodes_that_disagree_both_say_why(nodes, flags, message):
 def test_bad_flags_are_explained(nodes, flags, message):
     node = nodes.start(*flags)
     assert node.process.wait(60) == 1 and message in node.log.read_text()
+
+
+def test_more_ranks_than_gpus_are_refused(nodes, device):
+    if device == "cpu":
+        pytest.skip("a CPU takes any number of ranks")
+    node = nodes.start("--nnodes=1", ranks(2), "--device=cuda", env={"CUDA_VISIBLE_DEVICES": "0"})
+    assert node.process.wait(60) == 1 and "--tensor-parallel-size needs 2 GPUs" in node.log.read_text()

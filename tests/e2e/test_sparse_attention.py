@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.e2e.test_architectures import CASES, FLAGS, request
+from tests.e2e.test_architectures import FLAGS, config_of, request
 from tests.e2e.test_speculation import (
     FIXED,
     SUFFIX,
@@ -21,15 +21,15 @@ MTP = {"method": "mtp", "num_speculative_tokens": 3}
 
 
 @pytest.fixture
-def start(start_cluster, tmp_path):
+def start(start_on_device, device, tmp_path):
     """A recorded case's shape, with made-up weights and the published ratios and window."""
 
     def start(case, *flags, **options):
-        config = json.loads((CASES / case / "config.json").read_text())
+        config = config_of(case, device)
         config |= {"max_position_embeddings": 4096, "compress_rates": None, "sliding_window": 128}
         config["rope_scaling"] = {"type": "yarn", "factor": 64, "original_max_position_embeddings": 64}
         (tmp_path / "config.json").write_text(json.dumps(config | {"num_nextn_predict_layers": 1}))
-        return start_cluster(tmp_path, workers=[*ROOMY, *flags], **options)
+        return start_on_device(tmp_path, workers=[*ROOMY, *flags], **options)
 
     return start
 

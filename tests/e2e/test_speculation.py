@@ -84,10 +84,10 @@ def test_it_works_with_an_adapter(start_tiny, tmp_path):
     ("case", "flags"),
     [("gemma4_moe", ["--tensor-parallel-size=2"]), ("deepseek_v3", []), ("gpt_oss", ["--kv-cache-dtype=nvfp4"])],
 )
-def test_it_works_with_ranks_experts_windows_and_latents(start_cluster, case, flags):
+def test_it_works_with_ranks_experts_windows_and_latents(start_on_device, case, flags):
     with (
-        start_cluster(CASES / case, workers=[*FLAGS, *flags, flag(SUFFIX | FIXED)]) as cluster,
-        start_cluster(CASES / case, workers=[*FLAGS, *flags], prefill=[]) as plain,
+        start_on_device(CASES / case, workers=[*FLAGS, *flags, flag(SUFFIX | FIXED)]) as cluster,
+        start_on_device(CASES / case, workers=[*FLAGS, *flags], prefill=[]) as plain,
     ):
         with Traffic(cluster) as traffic:
             for seed in range(12):
@@ -130,7 +130,7 @@ def test_the_real_model_stops_and_keeps_to_a_schema_as_without_drafts(start_clus
         expected = answers(plain)
     assert [choices[0]["stop_reason"] for choices, _ in expected[:4]] == ["outgoing", "starts", "lerate", "strides"]
     itself = {"model": str(default_model), "num_speculative_tokens": 3}  # It knows nothing of the schema.
-    for config in [SUFFIX, itself] if device == "cpu" else [SUFFIX]:
+    for config in [SUFFIX, itself]:
         with start_cluster(workers=[*workers, flag(config | FIXED)]) as cluster:
             assert answers(cluster) == expected
             assert_some_but_not_all_accepted(cluster)

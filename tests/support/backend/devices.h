@@ -1,4 +1,4 @@
-// The conformance suite runs every case on every device, through the Backend interface alone.
+// For tests that run on every device, and link baton_runtime.
 #pragma once
 
 #include <gtest/gtest.h>

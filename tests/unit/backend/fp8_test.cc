@@ -14,10 +14,10 @@
 #include "base/status.h"
 #include "kernels/bf16.h"
 #include "kernels/fp8.h"
+#include "tests/support/backend/devices.h"
 #include "tests/support/backend/fp8_support.h"
 #include "tests/support/backend/plan_builder.h"
 #include "tests/support/status_testing.h"
-#include "tests/unit/backend/devices.h"
 #include "tests/unit/backend/fp8_values.h"
 
 namespace baton {

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "engine/runtime/device.h"
-#include "tests/unit/backend/devices.h"
+#include "tests/support/backend/devices.h"
 
 namespace baton {
 

@@ -15,10 +15,10 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "tests/support/backend/devices.h"
 #include "tests/support/backend/fp8_support.h"
 #include "tests/support/backend/plan_builder.h"
 #include "tests/support/status_testing.h"
-#include "tests/unit/backend/devices.h"
 #include "tests/unit/backend/tiny_model.h"
 
 namespace baton {

@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include "tests/support/backend/devices.h"
 #include "tests/support/backend/plan_builder.h"
 #include "tests/support/status_testing.h"
-#include "tests/unit/backend/devices.h"
 #include "tests/unit/backend/lookup_model.h"
 #include "tests/unit/backend/reference_sampler.h"
 

@@ -8,9 +8,9 @@
 #include <cstring>
 #include <vector>
 
+#include "tests/support/backend/devices.h"
 #include "tests/support/backend/plan_builder.h"
 #include "tests/support/status_testing.h"
-#include "tests/unit/backend/devices.h"
 #include "tests/unit/backend/lookup_model.h"
 #include "tests/unit/backend/tiny_model.h"
 

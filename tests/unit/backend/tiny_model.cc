@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 #include "base/status.h"
 #include "engine/runtime/device.h"
-#include "tests/unit/backend/devices.h"
+#include "tests/support/backend/devices.h"
 #include "tests/unit/backend/fp8_values.h"
 
 namespace baton {

@@ -16,6 +16,7 @@
 #include "engine/model/json_field.h"
 #include "engine/model/sharding.h"
 #include "engine/runtime/device.h"
+#include "tests/support/backend/devices.h"
 #include "tests/support/backend/rank_threads.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/model/logits.h"
@@ -33,16 +34,18 @@ fs::path RecordedDrafter(std::string_view name) { return RecordedCase("..") / "d
 
 // One rank of a target and its drafter.
 struct Pair {
+  std::string_view device = "cpu";
+
   absl::Status Start(const fs::path& target_folder, const fs::path& folder, bool is_mtp, Shard shard = {},
                      RankExchange* exchange = nullptr) {
     ABSL_ASSIGN_OR_RETURN(ModelConfig config, LoadModelConfig(target_folder));
     ABSL_ASSIGN_OR_RETURN(config, ShardConfig(config, shard, /*expert_parallel=*/false));
     ABSL_ASSIGN_OR_RETURN(drafter, (is_mtp ? CreateMtp : CreateEagle3)(config, folder));
-    ABSL_ASSIGN_OR_RETURN(backend, CreateBackend("cpu", {.limits = {kLength, 1, 1, 1, kLength},
-                                                         .vocab_size = config.vocab_size,
-                                                         .head_dim = 128,
-                                                         .shard = shard,
-                                                         .exchange = exchange}));
+    ABSL_ASSIGN_OR_RETURN(backend, CreateBackend(device, {.limits = {kLength, 1, 1, 1, kLength},
+                                                          .vocab_size = config.vocab_size,
+                                                          .head_dim = 128,
+                                                          .shard = shard,
+                                                          .exchange = exchange}));
     ABSL_ASSIGN_OR_RETURN(const Checkpoint target_weights, Checkpoint::Open(target_folder));
     ABSL_ASSIGN_OR_RETURN(target, LoadModel(config, &target_weights, kLength, *backend));
     ABSL_ASSIGN_OR_RETURN(const Checkpoint weights, Checkpoint::Open(folder));
@@ -53,7 +56,7 @@ struct Pair {
     layout = layout.SizedForTokens(3 * kLength, 0);
     backend->SetGuessingPass([this](Ops& ops) { drafter->Guess(ops, *target); });
     ABSL_RETURN_IF_ERROR(backend->Start(layout, [this](Ops& ops) { drafter->Follow(ops, *target); }));
-    std::ranges::fill(backend->Pool(), std::byte{0xff});  // NaNs.
+    if (!backend->Info().pool_is_on_gpu) std::ranges::fill(backend->Pool(), std::byte{0xff});  // NaNs.
     return absl::OkStatus();
   }
 
@@ -92,11 +95,12 @@ struct Pair {
 };
 
 // `folder` is the recorded one, or a changed copy of it.
-absl::StatusOr<ErrorRatios> MeasureDrafter(std::string_view name, const fs::path& folder, int ranks) {
+absl::StatusOr<ErrorRatios> MeasureDrafter(std::string_view name, const fs::path& folder, int ranks,
+                                           std::string_view device = "cpu") {
   std::vector<std::vector<float>> logits(ranks);
   ABSL_RETURN_IF_ERROR(OnEveryRank(ranks, [&](Shard shard, RankExchange* exchange) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const JsonField reference, JsonField::Read(folder / "reference.json"));
-    Pair pair;
+    Pair pair{device};
     ABSL_RETURN_IF_ERROR(pair.Start(RecordedDrafter(name) / reference["target"].String(), folder,
                                     reference["method"].String() == "mtp", shard, exchange));
     ABSL_ASSIGN_OR_RETURN(logits[shard.rank], pair.Guess(reference));
@@ -105,11 +109,16 @@ absl::StatusOr<ErrorRatios> MeasureDrafter(std::string_view name, const fs::path
   return CompareLogits(logits.front(), folder);
 }
 
-TEST(DraftersTest, LogitsMatchPyTorchAtEachDepth) {
+using DrafterLogitsTest = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(Devices, DrafterLogitsTest, EveryDevice(), DeviceTest::Name);
+
+TEST_P(DrafterLogitsTest, MatchPyTorchAtEachDepth) {
   for (const std::string_view name : {"eagle3_specforge", "eagle3_speculators", "mtp", "mtp_v4"}) {
     for (const int ranks : {1, 2}) {
+      if (ranks > 1 && GetParam() == "cuda") continue;  // Those need a process each.
       SCOPED_TRACE(absl::StrCat(name, " on ", ranks));
-      ASSERT_OK_AND_ASSIGN(const ErrorRatios ratios, MeasureDrafter(name, RecordedDrafter(name), ranks));
+      ASSERT_OK_AND_ASSIGN(const ErrorRatios ratios,
+                           MeasureDrafter(name, RecordedDrafter(name), ranks, GetParam()));
       std::cout << absl::StreamFormat("%s on %d: largest error %.2f and RMS error %.2f times PyTorch's\n",
                                       name, ranks, ratios.max, ratios.rms);
       EXPECT_LE(ratios.max, kMaxErrorRatio);

@@ -18,7 +18,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "engine/model/model.h"
-#include "engine/runtime/device.h"
+#include "tests/support/backend/devices.h"
 #include "tests/support/backend/fp8_support.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/model/logits.h"
@@ -41,12 +41,7 @@ void ExpectMatchesTransformers(std::string_view device, const fs::path& folder) 
   }
 }
 
-class LogitsTest : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    if (GetParam() == "cuda" && !CudaIsAvailable()) GTEST_SKIP() << "no GPU";
-  }
-};
+using LogitsTest = DeviceTest;
 
 TEST_P(LogitsTest, RecordedCasesMatchTransformers) {
   std::set<fs::path> folders(fs::directory_iterator(RecordedCase("")), {});
@@ -99,8 +94,7 @@ TEST_P(LogitsTest, DummyWeightsGiveFiniteVariedRepeatableLogitsThrough32Layers) 
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, LogitsTest, testing::Values("cpu", "cuda"),
-                         [](const testing::TestParamInfo<std::string>& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(Devices, LogitsTest, EveryDevice(), DeviceTest::Name);
 
 // The comparison is worth only as much as the faults that it catches.
 TEST(RecordedCasesTest, CatchASmallFaultInEachFeature) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/backend/devices.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/model/logits.h"
 #include "tests/unit/model/model_folder.h"
@@ -74,7 +75,11 @@ void CutDown(ModelConfig& config) {
   config.experts->routing.experts = std::min(config.experts->routing.experts, 16);
 }
 
-TEST_F(PublishedConfigsTest, RunOnDummyWeightsWhenCutDown) {
+class CutDownTest : public PublishedConfigsTest, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Devices, CutDownTest, EveryDevice(), DeviceTest::Name);
+
+TEST_P(CutDownTest, PublishedConfigsRunOnDummyWeights) {
+  if (IsMissing(GetParam())) GTEST_SKIP() << "no GPU";
   for (const char* name :
        {"Qwen--Qwen3-30B-A3B", "Qwen--Qwen3-30B-A3B-FP8", "mistralai--Mixtral-8x7B-v0.1",
         "MiniMaxAI--MiniMax-M2.5", "openai--gpt-oss-20b", "deepseek-ai--DeepSeek-V3",
@@ -85,7 +90,7 @@ TEST_F(PublishedConfigsTest, RunOnDummyWeightsWhenCutDown) {
     CutDown(config);
     ASSERT_OK_AND_ASSIGN(
         const std::vector<float> logits,
-        ComputeLogits("cpu", config, nullptr, std::vector{5, 6, 7, 8, 9}, SpanKind::kPrompt));
+        ComputeLogits(GetParam(), config, nullptr, std::vector{5, 6, 7, 8, 9}, SpanKind::kPrompt));
     EXPECT_TRUE(std::ranges::all_of(logits, [](float logit) { return std::abs(logit) < 30; }));
     EXPECT_GT(std::ranges::max(logits), 1);
   }
