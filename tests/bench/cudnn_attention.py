@@ -7,21 +7,17 @@ Both are causal, with 32 heads of 128 over 8 KV heads, on values uniform in +-2,
 """
 
 import argparse
-import json
-import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_peer import baton_kernels, microseconds
 
 HEADS = 32
 KV_HEADS = 8
 HEAD_DIM = 128
 LAUNCHES = 8
-ROUNDS = 5
 
 
 def random_heads(tokens: int, heads: int) -> torch.Tensor:
@@ -29,7 +25,6 @@ def random_heads(tokens: int, heads: int) -> torch.Tensor:
 
 
 def cudnn_microseconds(tokens: int) -> float:
-    """Times as `baton bench kernels` does."""
     queries = random_heads(tokens, HEADS)
     layers = [(random_heads(tokens, KV_HEADS), random_heads(tokens, KV_HEADS)) for _ in range(LAUNCHES)]
 
@@ -38,30 +33,13 @@ def cudnn_microseconds(tokens: int) -> float:
             for keys, values in layers:
                 torch.nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
 
-    attend()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        attend()
-    rounds: list[float] = []
-    for _ in range(ROUNDS):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        rounds.append(start.elapsed_time(end) * 1e3 / LAUNCHES)
-    return statistics.median(rounds)
+    return microseconds(attend) / LAUNCHES
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("bin", type=Path, help="the folder of baton")
-    baton = parser.parse_args().bin.resolve() / "baton"
-    with tempfile.NamedTemporaryFile() as file:
-        if code := subprocess.run([baton, "bench", "kernels", "--suite=attention", f"--json={file.name}"]).returncode:
-            return code
-        ours = [row for row in json.load(file)["kernels"] if row["kernel"] == "prefill attention"]
+    ours = baton_kernels(parser.parse_args().bin, "attention", "prefill attention")
 
     print(f"\ncuDNN {torch.backends.cudnn.version()}, through PyTorch {torch.__version__}")
     for row in ours:

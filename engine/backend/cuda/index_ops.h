@@ -20,6 +20,9 @@ class IndexOps {
                          Activation selection, Pass& pass) const;
   void EnqueueGroupedLinear(Activation in, const Matrix& weight, int groups, Activation out,
                             Pass& pass) const;
+
+ private:
+  StepLimits limits_;
 };
 
 }  // namespace baton::cuda

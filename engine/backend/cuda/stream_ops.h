@@ -5,6 +5,7 @@
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/pass.h"
 #include "engine/backend/cuda/survey.h"
+#include "kernels/cuda/streams.h"
 
 namespace baton::cuda {
 
@@ -21,6 +22,10 @@ class StreamOps {
                             Pass& pass) const;
   void EnqueueScatterStreams(const StreamMixer& mixer, Activation mixes, Activation update,
                              Activation streams, Pass& pass) const;
+
+ private:
+  bool scatters_ = false;
+  ScatterWeights* weights_ = nullptr;  // In place of the mixes, which bf16 would spoil.
 };
 
 }  // namespace baton::cuda
