@@ -40,7 +40,7 @@ def test_lints(example):
         ({"decode": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}, ["decode.resources", "workers.device"]),
         ({"decode": {"autoscaling": {"enabled": True, "minReplicas": 9}}}, ["minReplicas is 9", "is 8"]),
         ({"decode": {"tensorParallelSize": 3, "nodes": 2}}, ["decode.tensorParallelSize is 3", "decode.nodes"]),
-        ({"workers": {"device": "cuda"}, "prefill": {"tensorParallelSize": 2}}, ["only on the CPU"]),
+        ({"workers": {"device": "cuda"}, "prefill": {"tensorParallelSize": 2}}, ["prefill has 2 ranks", "nvidia.com/gpu"]),
         ({"sharedPod": {"enabled": True}, "decode": {"tensorParallelSize": 2, "nodes": 2}}, ["on one node"]),
         ({"fullnameOverride": "x" * 40, "decode": {"tensorParallelSize": 2, "nodes": 2}}, ["fullnameOverride"]),
         ({"sharedPod": {"gpus": 2}}, ["sharedPod.enabled"]),
@@ -199,6 +199,13 @@ def test_a_workers_further_pods_are_closed_off_and_are_neither_dialled_nor_scale
     target = manifests.one("HorizontalPodAutoscaler")["spec"]["scaleTargetRef"]
     assert target == {"apiVersion": group["apiVersion"], "kind": group["kind"], "name": group["metadata"]["name"]}
     assert "replicas" not in group["spec"]
+
+
+def test_ranks_on_gpus_need_a_gpu_each_in_their_own_pod():
+    gpus = {role: {"resources": {"limits": {"nvidia.com/gpu": n}}} for role, n in (("prefill", 2), ("decode", 1))}
+    manifests = render("multi-node", {"workers": {"device": "cuda"}, **gpus})
+    [container] = manifests.pod("decode-follower")["spec"]["containers"]
+    assert {"--device=cuda", "--tensor-parallel-size=2"} <= set(container["args"])
 
 
 def test_only_the_named_clients_reach_the_routers(default, hardened):

@@ -31,8 +31,9 @@
 {{- if mod $ranks $nodes }}
 {{- fail (printf "%s.tensorParallelSize is %d but must be a multiple of %s.nodes, which is %d" $role $ranks $role $nodes) }}
 {{- end }}
-{{- if and (gt $ranks 1) (hasPrefix "cuda" $v.workers.device) }}
-{{- fail (printf "%s.tensorParallelSize is %d but workers.device is %s; ranks run only on the CPU" $role $ranks $v.workers.device) }}
+{{- $gpus := dig "limits" "nvidia.com/gpu" 0 ($settings.resources | default dict) | int }}
+{{- if and (gt $ranks 1) (hasPrefix "cuda" $v.workers.device) (lt $gpus (div $ranks $nodes)) }}
+{{- fail (printf "%s has %d ranks in each pod but %s.resources.limits has %d of nvidia.com/gpu; each rank needs one" $role (div $ranks $nodes) $role $gpus) }}
 {{- end }}
 {{- if and (gt $nodes 1) $v.sharedPod.enabled }}
 {{- fail (printf "%s.nodes is %d but sharedPod.enabled is true; a shared pod is on one node" $role $nodes) }}
@@ -47,7 +48,7 @@
 {{- fail (printf "%s.autoscaling.minReplicas is %d but maxReplicas is %d; raise maxReplicas" $role (int .minReplicas) (int .maxReplicas)) }}
 {{- end }}
 {{- end }}
-{{- if and (eq $v.workers.device "cpu") (dig "limits" "nvidia.com/gpu" 0 ($settings.resources | default dict) | int) }}
+{{- if and (eq $v.workers.device "cpu") $gpus }}
 {{- fail (printf "%s.resources asks for a GPU but workers.device is cpu; set it to cuda" $role) }}
 {{- end }}
 {{- end }}
