@@ -50,6 +50,7 @@ class WeightRing {
     if (Lane() < job_.buffers) Filled(Lane()).Initialise(1);
     ShowWritesToEngines();
     __syncwarp();
+#pragma unroll 1
     for (int i = 0; i < min(stages, job_.buffers); ++i) Fetch(i);
   }
 
@@ -166,8 +167,8 @@ class Strip {
                        first);
     weights.Fill(end - first);
     const int octet = strip % kPairStrips * kStripOctets;
-    const PackedOutputs outputs[kStripOctets] = {{job, rows.expert, strip / kPairStrips, octet},
-                                                 {job, rows.expert, strip / kPairStrips, octet + 1}};
+    const PackedOutputs outputs[kStripOctets] = {{job, rows, strip / kPairStrips, octet},
+                                                 {job, rows, strip / kPairStrips, octet + 1}};
     const InputRing<kRows> inputs(job, memory, rows, end);
     WaitForEarlierKernels();
 #pragma unroll
@@ -195,12 +196,12 @@ class Strip {
 #pragma unroll
     for (int i = 0; i < kFragments; ++i) {
       if (!exists || (i & (job.parts - 1)) != part) continue;
-      float total[4] = {};
+      float total[1][4] = {};
 #pragma unroll
       for (int each = 0; each < kWarps; ++each) {
-        if (each < job.parts) AddShared(SumsAddress(memory + (each - part) * job.warp_bytes, i), total);
+        if (each < job.parts) AddShared(SumsAddress(memory + (each - part) * job.warp_bytes, i), total[0]);
       }
-      outputs[i / kTiles].Store(job, rows, i % kTiles * 8, total);
+      outputs[i / kTiles].Store(job.is_gated, i % kTiles * 8, total);
     }
   }
 

@@ -70,7 +70,7 @@ class Tile {
  private:
   // Of row tiles that take their turns together, so that their inputs and the weights stay in the cache.
   static constexpr int kBandTiles = 8;
-  static constexpr int kBatchSteps = kRows == 32 ? 2 : 4;
+  static constexpr int kBatchSteps = PackedLayout::kStageSteps / 2;
   using Sums = float[kRows / 8][4];
 
   // Calls visit(rows, pair of panels) for each of the block's tiles.
@@ -103,11 +103,13 @@ class Tile {
       };
       int fetched = 0;
       if (is_first) {
+#pragma unroll 1
         for (Stages ahead = ring; fetched < min(kBuffers, stages); ahead.Advance())
           fetch_weights(ahead, fetched++);
         WaitForEarlierKernels();
         is_first = false;
       }
+#pragma unroll 1
       for (int stage = 0; stage < stages; ++stage, ring.Advance()) {
         if (stage >= fetched) {
           ring.WaitUntilEmpty();
@@ -166,7 +168,7 @@ class Tile {
     WaitForEarlierKernels();
     LetNextKernelStart();
     ForEachTile(job, [&](const PackedRows& rows, int pair) {
-      const PackedOutputs outputs(job, rows.expert, pair, warp);
+      const PackedOutputs outputs(job, rows, pair, warp);
       Sums total = {};
       Sums part = {};
       for (int first = 0; first < layout.stages; first += job.part_stages) {
@@ -175,8 +177,7 @@ class Tile {
 #pragma unroll
         for (int i = 0; i < kRows / 2; ++i) total[i / 4][i % 4] += part[i / 4][i % 4];
       }
-#pragma unroll
-      for (int i = 0; i < kRows / 8; ++i) outputs.Store(job, rows, 8 * i, total[i]);
+      outputs.Store(job.is_gated, 0, total);
     });
   }
 };

@@ -64,45 +64,56 @@ __device__ inline const std::byte* PanelData(const PackedJob& job, int expert, i
   return job.weights.panels + min(PanelOf(job, expert, pair, side), last) * job.weights.layout.PanelBytes();
 }
 
-// A lane's output in one octet of each panel. It is made early, so that nothing waits for its loads.
+// A warp's outputs in one octet of each panel. It is made early, so that nothing waits for its loads.
 class PackedOutputs {
  public:
-  __device__ PackedOutputs(const PackedJob& job, int expert, int pair, int octet) {
+  __device__ PackedOutputs(const PackedJob& job, const PackedRows& rows, int pair, int octet)
+      : width_(job.is_gated ? job.outputs / 2 : job.outputs) {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const int stacked = PanelOf(job, expert, pair, side) * PackedLayout::kPanelOutputs +
-                          octet * PackedLayout::kOctetOutputs + Lane() / 4;
-      columns_[side] = stacked - expert * job.outputs;
-      scales_[side] = Exists(job, side) ? job.weights.row_scales[stacked] : 0;
-      biases_[side] = Exists(job, side) && job.bias != nullptr ? job.bias[stacked] : Bf16{};
+      const int stacked = PanelOf(job, rows.expert, pair, side) * PackedLayout::kPanelOutputs +
+                          octet * PackedLayout::kOctetOutputs;
+      const int column = stacked - rows.expert * job.outputs;
+      const bool exists = column >= 0 && column < job.outputs;
+      scales_[side] = exists ? job.weights.row_scales[stacked + Lane() / 4] : 0;
+      biases_[side] = exists && job.bias != nullptr ? job.bias[stacked + Lane() / 4] : Bf16{};
+      row_limits_[side] = exists ? rows.count - Lane() / 4 : 0;
+      if (side == 0) out_ = job.out + int64_t{rows.first + Lane() / 4} * width_ + column + Lane() % 4 * 2;
     }
   }
 
-  // `sums` are of the eight rows of the tile from `first_row`.
-  __device__ void Store(const PackedJob& job, const PackedRows& rows, int first_row,
-                        const float (&sums)[4]) const {
-    const int width = job.is_gated ? job.outputs / 2 : job.outputs;
+  // `sums` are of the tile's rows from `first_row`, eight by eight.
+  template <int kEights>
+  __device__ void Store(bool is_gated, int first_row, const float (&sums)[kEights][4]) const {
+    if (is_gated) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int row = first_row + Lane() % 4 * 2 + i;
-      Bf16* out = job.out + int64_t{rows.first + row} * width;
-      Bf16 left = Finish(sums[i], 0);
-      const Bf16 right = Finish(sums[2 + i], 1);
-      if (job.is_gated) left = ToBf16(SwiGlu(ToFloat(left), ToFloat(right)));
-      if (row < rows.count && Exists(job, 0)) out[columns_[0]] = left;
-      if (row < rows.count && Exists(job, 1) && !job.is_gated) out[columns_[1]] = right;
+      for (int i = 0; i < kEights; ++i) {
+        const Chunk both = Unpack({Finish(sums[i], 0), Finish(sums[i], 1), 0, 0});
+        StorePair(first_row + 8 * i, 0, PackBf16(SwiGlu(both[0], both[2]), SwiGlu(both[1], both[3])));
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < 2 * kEights; ++i)
+        StorePair(first_row + i / 2 * 8, i % 2, Finish(sums[i / 2], i % 2));
     }
   }
 
  private:
-  __device__ bool Exists(const PackedJob& job, int side) const {
-    return columns_[side] >= 0 && columns_[side] < job.outputs;
-  }
-  __device__ Bf16 Finish(float sum, int side) const {
-    return ToBf16(fmaf(sum, scales_[side], ToFloat(biases_[side])));
+  __device__ uint32_t Finish(const float (&sums)[4], int side) const {
+    const auto finish = [&](float sum) { return fmaf(sum, scales_[side], ToFloat(biases_[side])); };
+    return PackBf16(finish(sums[2 * side]), finish(sums[2 * side + 1]));
   }
 
-  int columns_[2];
+  // A lane gives two rows of one output, and stores two outputs of one row.
+  __device__ void StorePair(int first_row, int side, uint32_t pair) const {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    Bf16* out = out_ + first_row * width_ + side * PackedLayout::kPanelOutputs;
+    if (first_row < row_limits_[side]) *reinterpret_cast<uint32_t*>(out) = pair;
+  }
+
+  int width_;
+  Bf16* out_;
+  int row_limits_[2];
   float scales_[2];
   Bf16 biases_[2];
 };
