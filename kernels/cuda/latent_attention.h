@@ -16,7 +16,7 @@ namespace baton::cuda {
 inline constexpr int kMaxLatentRank = 512;
 inline constexpr int kMaxLatentRotaryDim = 128;
 inline constexpr int kLatentGroupQueries = 64;
-inline constexpr int kLatentPartialFloats = 528;
+inline constexpr int kLatentPartialFloats = 272;
 
 // `rank` and half of `rotary_dim` are multiples of kChunkValues.
 struct LatentShape {
@@ -97,11 +97,15 @@ struct LatentDecode {
 DecodeResources LatentDecodeResources(const LatentShape& shape, Stream stream);
 size_t LatentWorkspaceFloats(const DecodeResources& resources);
 
-// These take Hopper's own kernel where there is one for the widths, and otherwise the portable one. Their
-// last bits differ.
-cudaError_t LaunchLatentPrefill(const LatentAttentionParams& params, const LatentPrefill& prefill,
-                                Stream stream);
-cudaError_t LaunchLatentDecode(const LatentAttentionParams& params, const LatentDecode& decode,
-                               Stream stream);
+// Either kind of row may be left out.
+struct LatentWork {
+  LatentAttentionParams attention;
+  LatentPrefill prefill;
+  LatentDecode decode;
+};
+
+// Takes Hopper's own kernel where there is one for the widths, and otherwise the portable one. Their last
+// bits differ.
+cudaError_t LaunchLatentAttention(const LatentWork& work, Stream stream);
 
 }  // namespace baton::cuda

@@ -176,6 +176,7 @@ class CudaBackend final : public Backend {
     ABSL_RETURN_IF_ERROR(uploader_.Finish());
 
     ABSL_ASSIGN_OR_RETURN(auto attention, DescribeAttention(needs, layout));
+    attention.insert(families_.latent.groups().begin(), families_.latent.groups().end());
     packer_ = std::make_unique<StepPacker>(options_.limits, layout, needs.groups, std::move(attention),
                                            adapters_.size());
     PassContext context{.stream = stream_,

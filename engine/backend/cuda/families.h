@@ -25,7 +25,6 @@ struct Families {
   absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream) {
     ABSL_RETURN_IF_ERROR(attention.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(experts.Allocate(options, arena, stream));
-    ABSL_RETURN_IF_ERROR(latent.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(rows.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(index.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(streams.Allocate(options, arena, stream));

@@ -1,9 +1,11 @@
 // Latent attention: its checks and its launches.
 #pragma once
 
-#include "absl/status/status.h"
+#include <map>
+
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/pass.h"
+#include "engine/backend/cuda/step_packer.h"
 #include "engine/backend/cuda/survey.h"
 
 namespace baton::cuda {
@@ -12,13 +14,17 @@ class LatentOps {
  public:
   void SurveyLatentAttention(const LatentLayer& layer, Activation queries, Activation latent, Activation out,
                              Survey& survey);
-  void SurveyStoreLatent(const LatentLayer& layer, Activation latent, Survey& survey);
+  static void SurveyStoreLatent(const LatentLayer& layer, Activation latent, Survey& survey);
 
-  absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
+  // The cache groups for which each step needs a plan of latent attention.
+  const std::map<int, GroupAttention>& groups() const { return groups_; }
 
-  void EnqueueLatentAttention(const LatentLayer& layer, Activation queries, Activation latent, Activation out,
-                              Pass& pass) const;
-  void EnqueueStoreLatent(const LatentLayer& layer, Activation latent, Pass& pass) const;
+  static void EnqueueLatentAttention(const LatentLayer& layer, Activation queries, Activation latent,
+                                     Activation out, Pass& pass);
+  static void EnqueueStoreLatent(const LatentLayer& layer, Activation latent, Pass& pass);
+
+ private:
+  std::map<int, GroupAttention> groups_;
 };
 
 }  // namespace baton::cuda
