@@ -23,6 +23,7 @@
 #include "kernels/cpu/fp8-inl.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/nvfp4_cache-inl.h"
+#include "kernels/cpu/rowwise-inl.h"
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -55,6 +56,7 @@ struct QueryTile {
   Rows sums;     // Of the weighted values.
   Positions chunk;
   Rows scores;  // Column 0 is the chunk's first position. They turn into weights in place.
+  float score_cap = 0;
 
   int Size() const { return static_cast<int>(states.size()); }
   Positions SeenBy(int query) const { return states[query].visible.Within(chunk); }
@@ -113,6 +115,7 @@ inline void ScoresToWeights(const QueryTile& tile, int query, int head_dim) {
   const Positions aligned = seen.Aligned();
   float* begin = tile.scores[query] + (aligned.begin - tile.chunk.begin);
   float* end = tile.scores[query] + (aligned.end - tile.chunk.begin);
+  if (tile.score_cap > 0) SoftCap(tile.score_cap, aligned.end - aligned.begin, begin);
   std::fill(begin, begin + (seen.begin - aligned.begin), kNoScore);
   std::fill(end - (aligned.end - seen.end), end, kNoScore);
 
@@ -227,7 +230,8 @@ void AttendTo(const AttentionParams& params, float key_factor, float value_facto
                .queries = queries.From(first),
                .sums = sums.From(first),
                .chunk = {chunk, chunk + kChunkPositions},
-               .scores = {scores, kChunkPositions}});
+               .scores = {scores, kChunkPositions},
+               .score_cap = params.score_cap});
     }
   }
 

@@ -119,6 +119,7 @@ struct AttentionParams {
   int window = 0;                     // How many positions a query sees, its own included; 0 for all.
   bool hides_first_position = false;  // From all later ones.
   float scale = 0;
+  float score_cap = 0;           // If set, a scaled score s becomes cap * tanh(s / cap).
   const float* sinks = nullptr;  // One for each head of the group, or null.
   PagedKv kv;
   float* workspace = nullptr;

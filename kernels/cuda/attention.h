@@ -17,9 +17,15 @@ namespace baton::cuda {
 inline constexpr int kTileTokens = 64;
 inline constexpr int kNoWindow = 1 << 30;
 
-// The most queries in a QueryGroup, for each kernel.
-inline constexpr int kDecodeGroupQueries = 16;
-BATON_HOST_DEVICE constexpr int PrefillGroupQueries(int head_dim) { return head_dim <= 128 ? 128 : 64; }
+// The rows of a tensor core's product.
+inline constexpr int kTileQueries = 16;
+
+// The most queries in a QueryGroup, for each kernel. A decode group has room for a row and its drafts, which
+// then read the cache once.
+BATON_HOST_DEVICE constexpr int DecodeGroupQueries(int head_dim) { return head_dim <= 256 ? 32 : 16; }
+BATON_HOST_DEVICE constexpr int PrefillGroupQueries(int head_dim) {
+  return head_dim <= 128 ? 128 : head_dim <= 256 ? 64 : 32;
+}
 
 // Queries that read one KV head's tiles together. A span's queries for a KV head are numbered by row, then by
 // head, so any ratio of heads fills a group.
@@ -50,8 +56,11 @@ struct AttentionParams {
   HeadShape heads;
   LayerCache cache;
   const DeviceList<int32_t>* block_tables = nullptr;
-  float scale = 0;         // Positive.
-  int window = kNoWindow;  // Position p sees positions p - window + 1 to p.
+  float scale = 0;                    // Positive.
+  int window = kNoWindow;             // Position p sees positions p - window + 1 to p.
+  bool hides_first_position = false;  // From all later ones. Its keys and values must be finite all the same.
+  float score_cap = 0;                // If set, a scaled score s becomes cap * tanh(s / cap).
+  const float* sinks = nullptr;  // If set, a score for each head that joins the softmax and has no value.
 };
 
 struct PrefillAttentionParams {
@@ -60,8 +69,8 @@ struct PrefillAttentionParams {
   int num_groups = 0;
 };
 
-// Takes Hopper's own kernel where there is one for the head size, and otherwise the portable one. Their last
-// bits differ.
+// Takes Hopper's own kernel where there is one for the head size and there is no cap, and otherwise the
+// portable one. Their last bits differ.
 cudaError_t LaunchPrefillAttention(const PrefillAttentionParams& params, Stream stream);
 cudaError_t LaunchPortablePrefillAttention(const PrefillAttentionParams& params, Stream stream);
 
@@ -95,8 +104,8 @@ struct DecodeMerge {
   int32_t num_partials = 0;
 };
 
-// A partial is head_dim sums, the largest score, the sum of weights, and padding to 16 bytes.
-BATON_HOST_DEVICE constexpr int PartialFloats(int head_dim) { return head_dim + 4; }
+// A partial is head_dim sums, the largest score, the sum of weights, and padding to a sector of 32 bytes.
+BATON_HOST_DEVICE constexpr int PartialFloats(int head_dim) { return head_dim + 8; }
 
 // A queue is a list of tasks, which one thread block for each KV head works through. The grid is the same for
 // every step.
@@ -107,6 +116,7 @@ struct DecodeAttentionParams {
   const DeviceList<DecodeTask>* tasks = nullptr;
   const DeviceList<DecodeMerge>* merges = nullptr;
   float* partials = nullptr;  // [partial][kv head][PartialFloats]
+  int rows = 1;               // At least the step's. It only sizes the merge's grid.
 };
 
 cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream stream);

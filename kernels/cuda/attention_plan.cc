@@ -143,6 +143,7 @@ std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, int he
 
 cudaError_t FindDecodeResources(const HeadShape& heads, DecodeResources* resources) {
   resources->max_partials = kDecodeWorkspaceFloats / (heads.num_kv_heads * PartialFloats(heads.head_dim));
+  resources->group_queries = DecodeGroupQueries(heads.head_dim);
   return CountDecodeQueues(heads, &resources->num_queues);
 }
 

@@ -30,7 +30,7 @@ inline std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans,
 struct DecodeResources {
   int num_queues = 0;
   int max_partials = 0;  // With too few, long sequences are split less; with none, not at all.
-  int group_queries = kDecodeGroupQueries;
+  int group_queries = kTileQueries;
   int least_piece_tiles = 1;  // A power of two. Shorter pieces are joined until they have as many.
 };
 

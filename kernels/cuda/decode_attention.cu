@@ -1,308 +1,218 @@
 // A thread block works through one queue of tasks for one KV head. A second kernel merges what was split.
+#include <algorithm>
+#include <utility>
+
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/cuda/decode_softmax.cuh"
 
 namespace baton::cuda {
 namespace {
 
-constexpr int kMergeBlocks = 128;
 constexpr int kMergeThreads = 128;
-constexpr int kMergeColumns = 2;  // For each thread.
-constexpr int kMergeBatch = 24;   // Partials that are loaded before any is used.
+constexpr int kMergeBlocksEach = 3;  // Of a multiprocessor.
 
-template <int kHeadDim, typename Value>
-using DecodeStream = TileStream<kHeadDim, kDecodeGroupQueries, Value>;
-
-// Some columns of one query's softmax over a run of pieces. Fold is the only code that joins pieces, in
-// either kernel, and it is exact when either side is empty.
-template <int kColumns>
-struct Partial {
-  float largest = kNoScore;
-  float weight = 0;
-  float sums[kColumns] = {};
-
-  __device__ void Fold(const Partial& next) {
-    const float joint = fmaxf(largest, next.largest);
-    const float own_share = Exp2(largest - joint);
-    const float next_share = Exp2(next.largest - joint);
-    largest = joint;
-    weight = fmaf(weight, own_share, next.weight * next_share);
-#pragma unroll
-    for (int i = 0; i < kColumns; ++i) sums[i] = fmaf(sums[i], own_share, next.sums[i] * next_share);
-  }
-
-  __device__ void WritePair(int i, const LayerCache& cache, Bf16* out) const {
-    *reinterpret_cast<uint32_t*>(out) = NormalisedPair(sums[i], sums[i + 1], cache.value_scale / weight);
-  }
-};
-
-// A thread block's softmax over the tiles of one piece. Its warps divide a tile's keys to score them,
-// exchange the weights, and divide the columns to sum the values. A lane has a share of two queries, which
-// are called its slots.
-template <int kHeadDim>
-class PieceSoftmax {
-  using Rows = SharedRows<kHeadDim>;
-  static constexpr int kKeysPerWarp = kTileTokens / kAttentionWarps;
-  // [half of the warp's keys][slot, key], as a tensor core leaves them.
-  using Scores = float[2][4];
-
- public:
-  static constexpr int kSlots = 2;
-  static constexpr int kColumnTiles = kHeadDim / 8 / kAttentionWarps;
-  using Columns = Partial<2 * kColumnTiles>;
-
-  __device__ PieceSoftmax(const AttentionParams& params, const QueryGroup& group)
-      : params_(params),
-        positions_{group.PositionOf(QueryOf(0), params.heads.heads_per_kv()),
-                   group.PositionOf(QueryOf(1), params.heads.heads_per_kv())} {}
-
-  static __device__ int QueryOf(int slot) { return slot * 8 + Lane() / 4; }
-  // The first of the lane's two columns in column tile `n`.
-  static __device__ int ColumnOf(int n) { return (Warp() * kColumnTiles + n) * 8 + Lane() % 4 * 2; }
-
-  // Every thread of the block must call this, with a barrier between calls.
-  __device__ void Add(const TileView& tile) {
-    __shared__ uint4 weights[kAttentionWarps][kWarpSize];
-    Scores scores = {};
-    Score(tile, scores);
-    RaiseLargest(scores);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      float& score = scores[i / 4][i % 4];
-      score = Exp2(fmaf(score, ScoreScale(params_), -largest_[i % 4 / 2]));
-    }
-    weights[Warp()][Lane()] = {PackBf16(scores[0][0], scores[0][1]), PackBf16(scores[0][2], scores[0][3]),
-                               PackBf16(scores[1][0], scores[1][1]), PackBf16(scores[1][2], scores[1][3])};
-    __syncthreads();
-#pragma unroll
-    for (int warp = 0; warp < kAttentionWarps; warp += 2) {
-      AddValues(tile, warp * kKeysPerWarp, weights[warp][Lane()], weights[warp + 1][Lane()]);
-    }
-  }
-
-  // Returns the slot's result, and starts its next piece.
-  __device__ Columns Take(int slot) {
-    Columns columns{largest_[slot], weight_[2 * slot]};
-    largest_[slot] = kNoScore;
-    weight_[2 * slot] = 0;
-#pragma unroll
-    for (int i = 0; i < 2 * kColumnTiles; ++i) {
-      columns.sums[i] = sum(slot, i);
-      sum(slot, i) = 0;
-    }
-    return columns;
-  }
-
- private:
-  static __device__ int Warp() { return threadIdx.x / kWarpSize; }
-
-  __device__ float& sum(int slot, int i) { return sums_[i / 2][2 * slot + i % 2]; }
-
-  __device__ void Score(const TileView& tile, Scores& scores) const {
-    const uint32_t query_offset = Rows::Offset(Lane() % 16, Lane() / 16);
-    const uint32_t key_offset =
-        Rows::Offset(Warp() * kKeysPerWarp + Lane() % 8 + Lane() / 16 * 8, Lane() / 8 % 2);
-#pragma unroll
-    for (int chunk = 0; chunk < Rows::kChunks; chunk += 2) {
-      uint32_t queries[4];
-      uint32_t keys[4];
-      LoadMatrices(queries, tile.queries + Rows::Move(query_offset, 0, chunk));
-      LoadMatrices(keys, tile.keys + Rows::Move(key_offset, 0, chunk));
-      MultiplyAdd(scores[0], queries, keys[0], keys[1]);
-      MultiplyAdd(scores[1], queries, keys[2], keys[3]);
-    }
-    const int first_key = tile.index * kTileTokens + Warp() * kKeysPerWarp + Lane() % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int key = first_key + i / 4 * 8 + i % 2;
-      if (!IsVisible(positions_[i % 4 / 2] - key, params_.window)) scores[i / 4][i % 4] = -INFINITY;
-    }
-  }
-
-  // Takes in every warp's scores, and shrinks what has been summed to match.
-  __device__ void RaiseLargest(const Scores& scores) {
-    __shared__ __align__(16) float of_warp[kDecodeGroupQueries][kAttentionWarps];
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const float of_lane = fmaxf(fmaxf(scores[0][2 * slot], scores[0][2 * slot + 1]),
-                                  fmaxf(scores[1][2 * slot], scores[1][2 * slot + 1]));
-      const float largest = ReduceLanes(of_lane, 4, Largest{});
-      if (Lane() % 4 == 0) of_warp[QueryOf(slot)][Warp()] = largest;
-    }
-    __syncthreads();
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const float* each = of_warp[QueryOf(slot)];
-      const float in_tile = fmaxf(fmaxf(each[0], each[1]), fmaxf(each[2], each[3]));
-      const float largest = fmaxf(largest_[slot], in_tile * ScoreScale(params_));
-      const float shrink = Exp2(largest_[slot] - largest);
-      largest_[slot] = largest;
-      weight_[2 * slot] *= shrink;
-#pragma unroll
-      for (int i = 0; i < 2 * kColumnTiles; ++i) sum(slot, i) *= shrink;
-    }
-  }
-
-  // Adds 32 tokens, whose weights came from two warps.
-  __device__ void AddValues(const TileView& tile, int first_token, uint4 first, uint4 second) {
-    constexpr uint32_t kTwoOnes = 0x3f803f80;
-    const uint32_t weights[2][4] = {{first.x, first.y, first.z, first.w},
-                                    {second.x, second.y, second.z, second.w}};
-    uint32_t values[kColumnTiles][4];
-#pragma unroll
-    for (int n = 0; n < kColumnTiles; ++n) {
-      LoadMatricesTransposed(values[n],
-                             tile.values + Rows::Offset(first_token + Lane(), Warp() * kColumnTiles + n));
-    }
-#pragma unroll
-    for (int step = 0; step < 2; ++step) {
-      MultiplyAdd(weight_, weights[step], kTwoOnes, kTwoOnes);
-#pragma unroll
-      for (int n = 0; n < kColumnTiles; ++n) {
-        MultiplyAdd(sums_[n], weights[step], values[n][2 * step], values[n][2 * step + 1]);
-      }
-    }
-  }
-
-  const AttentionParams& params_;
-  int positions_[kSlots];
-  float largest_[kSlots] = {kNoScore, kNoScore};
-  // A product with values of one, which gives every lane the total. Only elements 2 * slot are kept up.
-  float weight_[4] = {};
-  float sums_[kColumnTiles][4] = {};
-};
+template <int kWidth, bool kIsQuantized>
+using DecodeStream = TileStream<kWidth, DecodeGroupQueries(kWidth), kIsQuantized>;
 
 __device__ float* PartialAt(const DecodeAttentionParams& params, int partial, int kv_head) {
   const HeadShape& heads = params.attention.heads;
   return params.partials + (partial * heads.num_kv_heads + kv_head) * PartialFloats(heads.head_dim);
 }
 
-template <int kHeadDim, typename Value>
-__device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head) {
-  using Softmax = PieceSoftmax<kHeadDim>;
+// kTileQueries of a task's queries.
+template <int kWidth>
+struct QueryTile {
+  using Softmax = PieceSoftmax<kWidth>;
   using Columns = typename Softmax::Columns;
-  constexpr int kColumnTiles = Softmax::kColumnTiles;
 
-  Softmax piece(params.attention, task.group);
+  Softmax piece;
   Columns folded[Softmax::kSlots];
-  int partial = task.first_partial;
 
-  const auto write = [&](const Columns& columns, int query) {
-    if (task.first_partial == DecodeTask::kWhole) {
-      Bf16* out = OutputOf(params.attention, task.group, kv_head, query);
-#pragma unroll
-      for (int n = 0; n < kColumnTiles; ++n)
-        columns.WritePair(2 * n, params.attention.cache, out + piece.ColumnOf(n));
-      return;
-    }
-    auto* pairs = reinterpret_cast<float2*>(PartialAt(params, partial + query, kv_head));
-    if (piece.ColumnOf(0) == 0) pairs[kHeadDim / 2] = {columns.largest, columns.weight};
-#pragma unroll
-    for (int n = 0; n < kColumnTiles; ++n) {
-      pairs[piece.ColumnOf(n) / 2] = {columns.sums[2 * n], columns.sums[2 * n + 1]};
-    }
-  };
-
-  const DecodeStream<kHeadDim, Value> stream(params.attention, task.group, kv_head,
-                                             CachePolicy::EvictFirst());
-  stream.ForEachTile(task.first_tile, task.end_tile, [&](const TileView& tile) {
-    piece.Add(tile);
-    const bool ends_task = tile.index + 1 == task.end_tile;
-    if (!ends_task && tile.index + 1 != EndOfPiece(tile.index)) return;
+  __device__ void FoldPiece() {
 #pragma unroll
     for (int slot = 0; slot < Softmax::kSlots; ++slot) folded[slot].Fold(piece.Take(slot));
-    if (!ends_task && task.folds) return;
+  }
+
+  // Writes what is folded, to the output or to the partials from `partial` on, and starts again.
+  __device__ void Flush(const DecodeAttentionParams& params, const QueryGroup& group, int kv_head,
+                        int partial) {
 #pragma unroll
     for (int slot = 0; slot < Softmax::kSlots; ++slot) {
-      if (piece.QueryOf(slot) < task.group.num_queries) write(folded[slot], piece.QueryOf(slot));
+      if (const int query = piece.QueryOf(slot); query < group.num_queries) {
+        if (partial == DecodeTask::kWhole) {
+          WriteOutput(params.attention, group, kv_head, query, folded[slot]);
+        } else {
+          Store(folded[slot], params.attention.heads.head_dim, PartialAt(params, partial + query, kv_head));
+        }
+      }
       folded[slot] = {};
     }
+  }
+
+  static __device__ void WriteOutput(const AttentionParams& params, const QueryGroup& group, int kv_head,
+                                     int query, const Columns& columns) {
+    const float inverse_weight =
+        InverseWeight(params, group, kv_head, query, columns.largest, columns.weight);
+    auto* pairs = reinterpret_cast<uint32_t*>(OutputOf(params, group, kv_head, query) + Softmax::ColumnOf(0));
+#pragma unroll
+    for (int n = 0; n < Softmax::kColumnTiles; ++n) {
+      if (Softmax::ColumnOf(n) < params.heads.head_dim)
+        pairs[4 * n] = NormalisedPair(columns.sums[2 * n], columns.sums[2 * n + 1], inverse_weight);
+    }
+  }
+
+  static __device__ void Store(const Columns& columns, int head_dim, float* partial) {
+    auto* pairs = reinterpret_cast<float2*>(partial + Softmax::ColumnOf(0));
+    if (Softmax::ColumnOf(0) == 0) pairs[head_dim / 2] = {columns.largest, columns.weight};
+#pragma unroll
+    for (int n = 0; n < Softmax::kColumnTiles; ++n) {
+      if (Softmax::ColumnOf(n) < head_dim) pairs[4 * n] = {columns.sums[2 * n], columns.sums[2 * n + 1]};
+    }
+  }
+};
+
+template <int kWidth, bool kIsQuantized, int... kEach>
+__device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head,
+                        std::integer_sequence<int, kEach...> /*query_tiles*/) {
+  QueryTile<kWidth> query_tiles[] = {{{params.attention, task.group, kEach * kTileQueries}}...};
+  // One captured launch serves steps with drafts and without, so tiles with no query are skipped as it runs.
+  const int used_tiles = BlocksFor(task.group.num_queries, kTileQueries);
+  const auto for_each = [&](auto step) {
+    ((kEach == 0 || kEach < used_tiles ? step(query_tiles[kEach]) : void()), ...);
+  };
+  int partial = task.first_partial;
+
+  const DecodeStream<kWidth, kIsQuantized> stream(params.attention, task.group, kv_head,
+                                                  CachePolicy::EvictFirst());
+  stream.ForEachTile(used_tiles * kTileQueries, task.first_tile, task.end_tile, [&](const TileView& tile) {
+    for_each([&](auto& queries) { queries.piece.Score(tile); });
+    __syncthreads();
+    for_each([&](auto& queries) { queries.piece.Weigh(tile); });
+    __syncthreads();
+    for_each([&](auto& queries) { queries.piece.AddValues(tile); });
+
+    const bool ends_task = tile.index + 1 == task.end_tile;
+    if (!ends_task && tile.index + 1 != EndOfPiece(tile.index)) return;
+    for_each([&](auto& queries) { queries.FoldPiece(); });
+    if (!ends_task && task.folds) return;
+    for_each([&](auto& queries) { queries.Flush(params, task.group, kv_head, partial); });
     partial += task.group.num_queries;
   });
 }
 
-template <int kHeadDim, typename Value>
-__global__ void __launch_bounds__(kAttentionThreads)
+// Registers must not crowd out a block: its tiles in flight are what hides the memory's latency.
+template <int kWidth, bool kIsQuantized>
+__global__ void __launch_bounds__(kAttentionThreads, kWidth <= 96    ? 4
+                                                     : kWidth == 128 ? 3
+                                                                     : 1)
     DecodeAttention(const __grid_constant__ DecodeAttentionParams params) {
   LetNextKernelStart();
   const int32_t* starts = params.queue_starts->data + blockIdx.y;
   const DecodeTask* tasks = params.tasks->data;
   for (int i = starts[0], end = starts[1]; i < end; ++i) {
     const DecodeTask task = tasks[i];
-    RunTask<kHeadDim, Value>(params, task, blockIdx.x);
+    RunTask<kWidth, kIsQuantized>(
+        params, task, blockIdx.x,
+        std::make_integer_sequence<int, DecodeGroupQueries(kWidth) / kTileQueries>{});
   }
   // Other idle blocks leave at once, which makes room for the next kernel.
   if (blockIdx.y == 0) WaitForEarlierKernels();
 }
 
+template <int kColumns>
 __device__ void Merge(const DecodeAttentionParams& params, const DecodeMerge& merge, int kv_head,
                       int column) {
-  using Columns = Partial<kMergeColumns>;
+  // Partials that are loaded before any is used: as many as the registers hold.
+  constexpr int kBatch = kColumns == 2 ? 24 : 18;
+  struct alignas(kColumns * sizeof(float)) Sums {
+    float values[kColumns];
+  };
+  const AttentionParams& attention = params.attention;
   const float* start = PartialAt(params, merge.first_partial, kv_head);
   const auto stride = static_cast<int>(PartialAt(params, merge.group.num_queries, 0) - params.partials);
-  Columns folded;
-  for (int first = 0; first < merge.num_partials; first += kMergeBatch) {
-    Columns batch[kMergeBatch];
+  Partial<kColumns> folded;
+  for (int first = 0; first < merge.num_partials; first += kBatch) {
+    Partial<kColumns> batch[kBatch];
 #pragma unroll
-    for (int i = 0; i < kMergeBatch; ++i) {
+    for (int i = 0; i < kBatch; ++i) {
       // Loads behind a branch would be made one after another, so the last partial is read again instead.
       const float* stored = start + min(first + i, merge.num_partials - 1) * stride;
-      const float2 header = *reinterpret_cast<const float2*>(stored + params.attention.heads.head_dim);
-      const float2 sums = *reinterpret_cast<const float2*>(stored + column);
-      batch[i] = {header.x, header.y, {sums.x, sums.y}};
+      const float2 header = *reinterpret_cast<const float2*>(stored + attention.heads.head_dim);
+      const Sums sums = *reinterpret_cast<const Sums*>(stored + column);
+      batch[i].largest = header.x;
+      batch[i].weight = header.y;
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j) batch[i].sums[j] = sums.values[j];
     }
 #pragma unroll
-    for (int i = 0; i < kMergeBatch; ++i) folded.Fold(first + i < merge.num_partials ? batch[i] : Columns{});
+    for (int i = 0; i < kBatch; ++i)
+      folded.Fold(first + i < merge.num_partials ? batch[i] : Partial<kColumns>{});
   }
-  folded.WritePair(0, params.attention.cache,
-                   OutputOf(params.attention, merge.group, kv_head, merge.query) + column);
+  const float inverse_weight =
+      InverseWeight(attention, merge.group, kv_head, merge.query, folded.largest, folded.weight);
+  auto* pairs = reinterpret_cast<uint32_t*>(OutputOf(attention, merge.group, kv_head, merge.query) + column);
+#pragma unroll
+  for (int i = 0; i < kColumns; i += 2)
+    pairs[i / 2] = NormalisedPair(folded.sums[i], folded.sums[i + 1], inverse_weight);
 }
 
-// Without the second bound, ptxas saves registers by making a batch's loads one after another.
-__global__ void __launch_bounds__(kMergeThreads, 1)
+// A thread takes kColumns. Without the second bound, ptxas saves registers by making a batch's loads one
+// after another.
+template <int kColumns>
+__global__ void __launch_bounds__(kMergeThreads, kMergeBlocksEach)
     MergePartials(const __grid_constant__ DecodeAttentionParams params) {
   LetNextKernelStart();
   const DeviceList<DecodeMerge> merges = *params.merges;
-  const int threads_per_head = params.attention.heads.head_dim / kMergeColumns;
+  const int threads_per_head = params.attention.heads.head_dim / kColumns;
   const int threads_per_merge = params.attention.heads.num_kv_heads * threads_per_head;
   for (int i = blockIdx.x * kMergeThreads + threadIdx.x; i < merges.size * threads_per_merge;
-       i += kMergeBlocks * kMergeThreads) {
+       i += gridDim.x * kMergeThreads) {
     const DecodeMerge merge = merges.data[i / threads_per_merge];
     WaitForEarlierKernels();
-    Merge(params, merge, i % threads_per_merge / threads_per_head, i % threads_per_head * kMergeColumns);
+    Merge<kColumns>(params, merge, i % threads_per_merge / threads_per_head, i % threads_per_head * kColumns);
   }
   if (blockIdx.x == 0) WaitForEarlierKernels();
+}
+
+// Few rows are spread as widely as they go. Many take more columns each, so that one wave of blocks does.
+cudaError_t LaunchMerge(const DecodeAttentionParams& params, Stream stream) {
+  const int values = params.rows * params.attention.heads.num_heads * params.attention.heads.head_dim;
+  const int wave = kMergeBlocksEach * stream.multiprocessors;
+  if (const int blocks = BlocksFor(values, 2 * kMergeThreads); blocks <= wave)
+    return Launch(MergePartials<2>, {dim3(blocks), kMergeThreads}, params, stream);
+  return Launch(MergePartials<4>, {dim3(std::min(wave, BlocksFor(values, 4 * kMergeThreads))), kMergeThreads},
+                params, stream);
 }
 
 }  // namespace
 
 cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream stream) {
   const HeadShape& heads = params.attention.heads;
-  const cudaError_t error = WithHeadDim(heads.head_dim, [&](auto head_dim) {
-    constexpr int kHeadDim = decltype(head_dim)::value;
-    const LaunchShape shape{dim3(heads.num_kv_heads, params.num_queues), kAttentionThreads,
-                            DecodeStream<kHeadDim, Bf16>::kSharedBytes};
-    const bool is_fp8 = params.attention.cache.is_fp8;
-    return Launch(is_fp8 ? DecodeAttention<kHeadDim, Fp8> : DecodeAttention<kHeadDim, Bf16>, shape, params,
-                  stream);
+  const cudaError_t error = WithWidthFor(heads.head_dim, [&](auto width) {
+    const auto launch = [&](auto is_quantized) {
+      const LaunchShape shape{dim3(heads.num_kv_heads, params.num_queues), kAttentionThreads,
+                              DecodeStream<width, is_quantized>::kSharedBytes};
+      return Launch(DecodeAttention<width, is_quantized>, shape, params, stream);
+    };
+    return params.attention.cache.is_quantized() ? launch(std::true_type{}) : launch(std::false_type{});
   });
-  if (error != cudaSuccess) return error;
-  return Launch(MergePartials, {dim3(kMergeBlocks), kMergeThreads}, params, stream);
+  return error != cudaSuccess ? error : LaunchMerge(params, stream);
 }
 
 cudaError_t CountDecodeQueues(const HeadShape& heads, int* num_queues) {
-  return WithHeadDim(heads.head_dim, [&](auto head_dim) {
-    constexpr int kHeadDim = decltype(head_dim)::value;
-    constexpr int kSharedBytes = DecodeStream<kHeadDim, Bf16>::kSharedBytes;
+  return WithWidthFor(heads.head_dim, [&](auto width) {
+    constexpr auto kKernel = DecodeAttention<width, false>;
+    constexpr int kSharedBytes = DecodeStream<width, false>::kSharedBytes;
     int device = 0;
     int multiprocessors = 0;
     int blocks_each = 0;
     cudaError_t error = cudaGetDevice(&device);
     if (!error) error = cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-    if (!error) error = AllowSharedBytes(DecodeAttention<kHeadDim, Bf16>, kSharedBytes);
+    if (!error) error = AllowSharedBytes(kKernel, kSharedBytes);
     if (!error) {
-      error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, DecodeAttention<kHeadDim, Bf16>,
-                                                            kAttentionThreads, kSharedBytes);
+      error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, kKernel, kAttentionThreads,
+                                                            kSharedBytes);
     }
     *num_queues = max(1, multiprocessors * blocks_each / heads.num_kv_heads);
     return error;

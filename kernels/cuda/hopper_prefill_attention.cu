@@ -109,21 +109,24 @@ class Team {
   uint32_t weights_[kKeys / 16][4];
 };
 
-template <int kHeadDim, bool kIsFp8>
+template <int kHeadDim, bool kIsQuantized>
 __device__ void RunBlock(const HopperParams& params) {
   // Each thread starts with 168.
-  constexpr int kFetchRegisters = kIsFp8 ? 56 : 40;
+  constexpr int kFetchRegisters = kIsQuantized ? 56 : 40;
   static_assert(PrefillGroupQueries(kHeadDim) == kTeams * kTeamQueries);
-  if (threadIdx.x == 0) Shared<kHeadDim>::Initialise(kIsFp8);
+  if (threadIdx.x == 0) Shared<kHeadDim>::Initialise(kIsQuantized);
   __syncthreads();
   WaitForEarlierKernels();
   // The shuffle tells the compiler that a warp never diverges here.
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   if (warp < 4) {
     GiveUpRegisters<kFetchRegisters>();
-    if constexpr (kIsFp8) {
-      Fp8Fetcher<kHeadDim> fetcher(params.prefill.attention, warp);
-      ForEachJob(params.prefill, [&](const Job& job) { fetcher.Run(job); });
+    if constexpr (kIsQuantized) {
+      if (params.prefill.attention.cache.format == KvFormat::kFp8) {
+        FetchAndWiden<kHeadDim, KvFormat::kFp8>(params.prefill, warp);
+      } else {
+        FetchAndWiden<kHeadDim, KvFormat::kNvfp4>(params.prefill, warp);
+      }
     } else if (warp < 2) {
       FetchTiles<kHeadDim>(params, static_cast<Side>(warp));
     } else {
@@ -136,10 +139,10 @@ __device__ void RunBlock(const HopperParams& params) {
   }
 }
 
-template <int kHeadDim, bool kIsFp8>
+template <int kHeadDim, bool kIsQuantized>
 __global__ void __launch_bounds__(kThreads, 1)
     HopperPrefillAttention(const __grid_constant__ HopperParams params) {
-  if constexpr (kCompilingForHopper) RunBlock<kHeadDim, kIsFp8>(params);
+  if constexpr (kCompilingForHopper) RunBlock<kHeadDim, kIsQuantized>(params);
 }
 
 template <int kHeadDim>
@@ -153,16 +156,18 @@ cudaError_t LaunchFor(const PrefillAttentionParams& prefill, Stream stream) {
   const int blocks =
       std::min(stream.multiprocessors, prefill.num_groups * prefill.attention.heads.num_kv_heads);
   return Launch(
-      cache.is_fp8 ? HopperPrefillAttention<kHeadDim, true> : HopperPrefillAttention<kHeadDim, false>,
-      {dim3(blocks), kThreads, Shared<kHeadDim>::Bytes(cache.is_fp8)}, params, stream);
+      cache.is_quantized() ? HopperPrefillAttention<kHeadDim, true> : HopperPrefillAttention<kHeadDim, false>,
+      {dim3(blocks), kThreads, Shared<kHeadDim>::Bytes(cache.is_quantized())}, params, stream);
 }
 
 }  // namespace
 
 cudaError_t LaunchPrefillAttention(const PrefillAttentionParams& params, Stream stream) {
   const int head_dim = params.attention.heads.head_dim;
-  if (stream.is_hopper && head_dim == 64) return LaunchFor<64>(params, stream);
-  if (stream.is_hopper && head_dim == 128) return LaunchFor<128>(params, stream);
+  // The kernel has no registers to spare for a cap.
+  const bool may_run = stream.is_hopper && params.attention.score_cap == 0;
+  if (may_run && head_dim == 64) return LaunchFor<64>(params, stream);
+  if (may_run && head_dim == 128) return LaunchFor<128>(params, stream);
   return LaunchPortablePrefillAttention(params, stream);
 }
 

@@ -5,9 +5,9 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_tiles.cuh"
-#include "kernels/cuda/fp8_tokens.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/ring.cuh"
+#include "kernels/cuda/staged_tokens.cuh"
 
 namespace baton::cuda::hopper_prefill {
 
@@ -65,7 +65,9 @@ struct Shared {
   static constexpr int kEdgeBarrierAt = kQueryBarriersAt + kTeams * Queries::kBarrierBytes;
   static constexpr int kStagingAt = kTileBarriersAt + kPanelAlignment;
 
-  static int Bytes(bool is_fp8) { return kPanelAlignment + kStagingAt + (is_fp8 ? kTileBytes : 0); }
+  static int Bytes(bool is_quantized) {
+    return kPanelAlignment + kStagingAt + (is_quantized ? kTileBytes : 0);
+  }
 
   static __device__ Tiles tiles(Side side) {
     return {AlignedShared(side * kStages * kTileBytes), kTileBytes,
@@ -77,11 +79,12 @@ struct Shared {
   }
   static __device__ Barrier edge() { return {AlignedShared(kEdgeBarrierAt)}; }
 
-  // One warp fetches each ring of a bf16 cache. All four share each of an FP8 one.
-  static __device__ void Initialise(bool is_fp8) {
+  // One warp fetches each ring of a bf16 cache. All four share each of a quantised one.
+  static __device__ void Initialise(bool is_quantized) {
     edge().Initialise(1);
-    for (const Side side : {kKeySide, kValueSide}) tiles(side).Initialise(is_fp8 ? 4 : 1, kTeams * 4);
-    for (int team = 0; team < kTeams; ++team) queries(team).Initialise(is_fp8 ? kTeamQueries : kWarpSize, 4);
+    for (const Side side : {kKeySide, kValueSide}) tiles(side).Initialise(is_quantized ? 4 : 1, kTeams * 4);
+    for (int team = 0; team < kTeams; ++team)
+      queries(team).Initialise(is_quantized ? kTeamQueries : kWarpSize, 4);
   }
 };
 
@@ -176,15 +179,15 @@ __device__ void FetchQueries(const PrefillAttentionParams& params, int team) {
   });
 }
 
-// One warp's share of all fetching from an FP8 cache: 32 queries, and 32 tokens of every tile.
-template <int kHeadDim>
-class Fp8Fetcher {
-  using Staged = Fp8Tokens<kHeadDim>;
+// One warp's share of all fetching from a quantised cache: 32 queries, and 32 tokens of every tile.
+template <int kHeadDim, KvFormat kFormat>
+class WideningFetcher {
+  using Staged = StagedTokens<kHeadDim>;
   using Tiles = typename Shared<kHeadDim>::Tiles;
   static constexpr int kRuns = kWarpSize / kBlockTokenMultiple;
 
  public:
-  __device__ Fp8Fetcher(const AttentionParams& params, int warp)
+  __device__ WideningFetcher(const AttentionParams& params, int warp)
       : params_(params), warp_(warp), queries_(Shared<kHeadDim>::queries(warp / 2)) {}
 
   __device__ void Run(const Job& job) {
@@ -218,12 +221,14 @@ class Fp8Fetcher {
   }
 
   __device__ void Fetch(Side side, int rows) const {
+    const LayerCache& cache = params_.cache;
+    const int row_bytes = LayerCache{.format = kFormat}.BytesOf(kHeadDim);
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const int row = __shfl_sync(kAllLanes, rows, run);
-      const int64_t offset = int64_t{max(row, 0) + side * params_.cache.tokens_per_block} * kHeadDim;
-      Staged::Fetch(StagingOf(side, run), params_.cache.Keys<Fp8>(0, 0) + offset, row >= 0,
-                    CachePolicy::Normal());
+      const int64_t offset = int64_t{max(row, 0) + side * cache.tokens_per_block} * row_bytes;
+      Staged::Fetch(StagingOf(side, run), cache.At(0) + offset,
+                    row >= 0 ? kBlockTokenMultiple * row_bytes : 0, CachePolicy::Normal());
     }
     CloseCopyGroup();
   }
@@ -236,9 +241,10 @@ class Fp8Fetcher {
     for (int run = 0; run < kRuns; ++run) {
       const uint32_t target =
           ring.buffer() + (warp_ * kWarpSize + run * kBlockTokenMultiple) * kPanelRowBytes;
-      Staged::Widen(StagingOf(side, run), [&](unsigned row, unsigned chunk) {
-        return target + chunk / Panel::kChunks * kPanelBytes + Panel::Offset(row, chunk % Panel::kChunks);
-      });
+      Staged::template Widen<kFormat, kFormat == KvFormat::kFp8 ? Staged::kEach : 2>(
+          StagingOf(side, run), kHeadDim, [&](unsigned row, unsigned chunk) {
+            return target + chunk / Panel::kChunks * kPanelBytes + Panel::Offset(row, chunk % Panel::kChunks);
+          });
     }
     ShowWritesToEngines();
     __syncwarp();
@@ -252,5 +258,11 @@ class Fp8Fetcher {
   Tiles keys_ = Shared<kHeadDim>::tiles(kKeySide);
   Tiles values_ = Shared<kHeadDim>::tiles(kValueSide);
 };
+
+template <int kHeadDim, KvFormat kFormat>
+__device__ void FetchAndWiden(const PrefillAttentionParams& params, int warp) {
+  WideningFetcher<kHeadDim, kFormat> fetcher(params.attention, warp);
+  ForEachJob(params, [&](const Job& job) { fetcher.Run(job); });
+}
 
 }  // namespace baton::cuda::hopper_prefill

@@ -19,16 +19,12 @@ class RunningSoftmax {
   using Scores = float[kKeys / 8][4];
 
   __device__ RunningSoftmax(const AttentionParams& params, const QueryGroup& group, int first_query)
-      : params_(params),
-        group_(group),
-        first_query_(first_query),
-        first_shared_key_(group.EndKey(params.heads.heads_per_kv()) - params.window),
-        last_shared_key_(group.PositionOf(0, params.heads.heads_per_kv())) {}
+      : params_(params), group_(group), first_query_(first_query), shared_keys_(params, group) {}
 
   // Turns a tile's scores into weights. Shrink must follow before they are used.
   __device__ void Weigh(int tile, Scores& scores) {
     const int first_key = tile * kKeys;
-    if (first_key < first_shared_key_ || first_key + kKeys - 1 > last_shared_key_) Mask(first_key, scores);
+    if (!shared_keys_.Cover(first_key, kKeys)) Mask(first_key, scores);
     const float scale = ScoreScale(params_);
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
@@ -66,12 +62,16 @@ class RunningSoftmax {
     }
   }
 
+  // The sums are of the columns from `first_column` on. Those past the head's end are dropped.
   template <int kColumnTiles>
-  __device__ void Write(const float (&sums)[kColumnTiles][4], int kv_head) const {
+  __device__ void Write(const float (&sums)[kColumnTiles][4], int kv_head, int first_column = 0) const {
+    const int column = first_column + Lane() % 4 * kChunkValues;
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
-      const float inverse_weight = params_.cache.value_scale / ReduceLanes(weight_[slot], 4, Sum{});
-      Bf16* out = OutputOf(params_, group_, kv_head, QueryOf(slot)) + Lane() % 4 * kChunkValues;
+      const float inverse_weight = InverseWeight(params_, group_, kv_head, QueryOf(slot), base_[slot],
+                                                 ReduceLanes(weight_[slot], 4, Sum{}));
+      Bf16* out = OutputOf(params_, group_, kv_head, QueryOf(slot)) + column;
+      const int columns = QueryOf(slot) < group_.num_queries ? params_.heads.head_dim - column : 0;
 #pragma unroll
       for (int n = 0; n < kColumnTiles; n += 4) {
         uint32_t pairs[4];
@@ -80,7 +80,7 @@ class RunningSoftmax {
           pairs[i] = NormalisedPair(sums[n + i][2 * slot], sums[n + i][2 * slot + 1], inverse_weight);
         }
         TransposeAmongFourLanes(pairs);
-        if (QueryOf(slot) >= group_.num_queries) continue;
+        if (n * 8 >= columns) continue;
         __stwb(reinterpret_cast<uint4*>(out + n * 8), uint4{pairs[0], pairs[1], pairs[2], pairs[3]});
       }
     }
@@ -94,10 +94,10 @@ class RunningSoftmax {
     for (int slot = 0; slot < 2; ++slot) {
       const int position = group_.PositionOf(QueryOf(slot), params_.heads.heads_per_kv());
       const int distance = position - first_key - Lane() % 4 * 2;
+      const int window = WindowAt(params_, position);
 #pragma unroll
       for (int i = 0; i < kKeys / 4; ++i) {
-        if (!IsVisible(distance - i / 2 * 8 - i % 2, params_.window))
-          scores[i / 2][2 * slot + i % 2] = -INFINITY;
+        if (!IsVisible(distance - i / 2 * 8 - i % 2, window)) scores[i / 2][2 * slot + i % 2] = -INFINITY;
       }
     }
   }
@@ -105,9 +105,7 @@ class RunningSoftmax {
   const AttentionParams& params_;
   const QueryGroup& group_;
   int first_query_;
-  // Every query of the group sees the keys between these, so tiles within them need no mask.
-  int first_shared_key_;
-  int last_shared_key_;
+  SharedKeys shared_keys_;
 
   float base_[2] = {kNoScore, kNoScore};  // A scaled score.
   float shrink_[2] = {1, 1};

@@ -259,6 +259,7 @@ void StepOps::Attend(const AttentionLayer& layer, Rows qkv, Rows out) {
          .window = group.kind == CacheGroup::Kind::kWindow ? group.window_tokens : 0,
          .hides_first_position = layer.hides_first_position,
          .scale = layer.scale,
+         .score_cap = layer.score_cap,
          .sinks = layer.sinks ? FloatsOf(*layer.sinks) + ptrdiff_t{kv_head} * group_size : nullptr,
          .kv = CacheOf(layer, run.span, kv_head),
          .workspace = memory_.attention_workspaces[thread],

@@ -1,7 +1,6 @@
 // Grouped-query attention: its checks and its launches.
 #pragma once
 
-#include "absl/status/status.h"
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/pass.h"
 #include "engine/backend/cuda/survey.h"
@@ -10,13 +9,11 @@ namespace baton::cuda {
 
 class AttentionOps {
  public:
-  void SurveyAttention(const AttentionLayer& layer, Activation qkv, Activation out, Survey& survey);
-  void SurveyStoreKv(const AttentionLayer& layer, Activation qkv, Survey& survey);
+  static void SurveyAttention(const AttentionLayer& layer, Activation qkv, Activation out, Survey& survey);
+  static void SurveyStoreKv(const AttentionLayer& layer, Activation qkv, Survey& survey);
 
-  absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
-
-  void EnqueueAttention(const AttentionLayer& layer, Activation qkv, Activation out, Pass& pass) const;
-  void EnqueueStoreKv(const AttentionLayer& layer, Activation qkv, Pass& pass) const;
+  static void EnqueueAttention(const AttentionLayer& layer, Activation qkv, Activation out, Pass& pass);
+  static void EnqueueStoreKv(const AttentionLayer& layer, Activation qkv, Pass& pass);
 };
 
 }  // namespace baton::cuda

@@ -4,6 +4,7 @@
 #include <optional>
 #include <variant>
 
+#include "engine/backend/cuda/attention_ops.h"
 #include "engine/backend/cuda/families.h"
 #include "engine/backend/cuda/matrices.h"
 #include "engine/backend/cuda/rank_collectives.h"
@@ -162,10 +163,10 @@ class CudaOps final : public Ops {
   }
 
   void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
-    families_.attention.EnqueueAttention(layer, qkv, out, pass_);
+    AttentionOps::EnqueueAttention(layer, qkv, out, pass_);
   }
   void StoreKv(const AttentionLayer& layer, Activation qkv) override {
-    families_.attention.EnqueueStoreKv(layer, qkv, pass_);
+    AttentionOps::EnqueueStoreKv(layer, qkv, pass_);
   }
   void Experts(const ExpertLayer& layer, Activation router_in, Activation in, Activation out) override {
     families_.experts.EnqueueExperts(layer, router_in, in, out, pass_);

@@ -2,7 +2,6 @@
 // Survey method comes first, with the operands that its Enqueue method gets in every step.
 #pragma once
 
-#include "engine/backend/cuda/attention_ops.h"
 #include "engine/backend/cuda/expert_ops.h"
 #include "engine/backend/cuda/index_ops.h"
 #include "engine/backend/cuda/latent_ops.h"
@@ -13,7 +12,6 @@
 namespace baton::cuda {
 
 struct Families {
-  AttentionOps attention;
   ExpertOps experts;
   LatentOps latent;
   RowOps rows;
@@ -23,7 +21,6 @@ struct Families {
 
   // After the survey, whether or not the model uses them.
   absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream) {
-    ABSL_RETURN_IF_ERROR(attention.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(experts.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(rows.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(index.Allocate(options, arena, stream));

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/numbers.h"
+#include "engine/backend/cuda/attention_ops.h"
 #include "engine/backend/cuda/matrices.h"
 #include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/low_rank.h"
@@ -135,10 +136,10 @@ class Surveyor final : public Ops {
   void ReadPreviousState(int group, Activation out) override { StoreState(group, out); }
 
   void Attention(const AttentionLayer& layer, Activation qkv, Activation out) override {
-    families_.attention.SurveyAttention(layer, qkv, out, survey_);
+    AttentionOps::SurveyAttention(layer, qkv, out, survey_);
   }
   void StoreKv(const AttentionLayer& layer, Activation qkv) override {
-    families_.attention.SurveyStoreKv(layer, qkv, survey_);
+    AttentionOps::SurveyStoreKv(layer, qkv, survey_);
   }
   void Experts(const ExpertLayer& layer, Activation router_in, Activation in, Activation out) override {
     if (layer.reports_load)

@@ -1,8 +1,11 @@
 #include "kernels/cuda/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -29,16 +32,17 @@ class AttentionSuite {
 
   absl::Status Run() {
     ABSL_RETURN_IF_ERROR(SetUp());
-    for (const bool is_fp8 : {false, true}) {
-      is_fp8_ = is_fp8;
+    for (const KvFormat format : {KvFormat::kBf16, KvFormat::kFp8, KvFormat::kNvfp4}) {
+      format_ = format;
       for (const auto& [sequences, context] :
-           {std::pair(64, 4096), {256, 1024}, {8, 32768}, {1, 32768}, {1, 4096}, {1, 256}}) {
-        ABSL_RETURN_IF_ERROR(Decode(sequences, context));
+           {std::pair(64, 4096), {256, 1024}, {8, 32768}, {1, 32768}, {8, 4096}, {1, 4096}, {1, 256}}) {
+        ABSL_RETURN_IF_ERROR(Decode(sequences, context, 0));
       }
+      for (const int sequences : {64, 8, 1}) ABSL_RETURN_IF_ERROR(Decode(sequences, 4096, 4));
       for (const int tokens : {2048, kMaxRows}) ABSL_RETURN_IF_ERROR(Prefill(tokens));
     }
     // Last, since it writes the pool.
-    is_fp8_ = false;
+    format_ = KvFormat::kBf16;
     return Rope(kMaxRows);
   }
 
@@ -54,14 +58,17 @@ class AttentionSuite {
     return absl::OkStatus();
   }
 
-  absl::Status Decode(int sequences, int context) {
+  absl::Status Decode(int sequences, int context, int drafts) {
+    const int rows = 1 + drafts;
     std::vector<AttentionSpan> spans(sequences);
-    for (int i = 0; i < sequences; ++i) spans[i] = {i, 1, context - 1, i * CeilDiv(context, kBlockTokens)};
+    for (int i = 0; i < sequences; ++i)
+      spans[i] = {i * rows, rows, context - rows, i * CeilDiv(context, kBlockTokens)};
     DecodeResources resources;
     ABSL_RETURN_IF_ERROR(Launched(FindDecodeResources(kHeads, &resources)));
     const DecodePlan plan = PlanDecode(spans, kHeads, kNoWindow, resources);
 
-    DecodeAttentionParams params{.num_queues = resources.num_queues, .partials = partials_};
+    DecodeAttentionParams params{
+        .num_queues = resources.num_queues, .partials = partials_, .rows = sequences * rows};
     ABSL_ASSIGN_OR_RETURN(params.queue_starts, device_.UploadList(plan.queue_starts));
     ABSL_ASSIGN_OR_RETURN(params.tasks, device_.UploadList(plan.tasks));
     ABSL_ASSIGN_OR_RETURN(params.merges, device_.UploadList(plan.merges));
@@ -69,7 +76,8 @@ class AttentionSuite {
       params.attention = OfLayer(layer);
       return Launched(LaunchDecodeAttention(params, device_.stream()));
     }));
-    report_({Name("decode attention"), absl::StrCat(sequences, " x ", context), seconds,
+    const std::string with_drafts = drafts > 0 ? absl::StrCat(", ", drafts, " drafts") : "";
+    report_({Name("decode attention"), absl::StrCat(sequences, " x ", context, with_drafts), seconds,
              KvBytes(sequences * context)});
     return absl::OkStatus();
   }
@@ -104,29 +112,32 @@ class AttentionSuite {
     return absl::OkStatus();
   }
 
-  // Each launch takes another layer, as a model does. An FP8 cache is the pool's bytes, scaled to a like
+  // Each launch takes another layer, as a model does. A quantised cache is the pool's bytes, scaled to a like
   // size.
   AttentionParams OfLayer(int layer) const {
-    const float scale = is_fp8_ ? 1.0F / 64 : 1;
-    void* data = reinterpret_cast<std::byte*>(pool_) + layer * kLayerStride * value_bytes();
+    const float scale = format_ == KvFormat::kBf16 ? 1 : format_ == KvFormat::kFp8 ? 0x1p-6F : 0x1p-8F;
+    LayerCache cache{pool_, kBlockStride, kHeadStride, kBlockTokens, format_, scale, scale};
+    cache.data = cache.At(layer * kLayerStride);
     return {.qkv = qkv_,
             .out = out_,
             .heads = kHeads,
-            .cache = {data, kBlockStride, kHeadStride, kBlockTokens, is_fp8_, scale, scale},
+            .cache = cache,
             .block_tables = block_tables_,
             .scale = 1 / std::sqrt(static_cast<float>(kHeads.head_dim))};
   }
 
-  int value_bytes() const { return is_fp8_ ? sizeof(Fp8) : sizeof(Bf16); }
   double KvBytes(int tokens) const {
-    return 2.0 * tokens * kHeads.num_kv_heads * kHeads.head_dim * value_bytes();
+    return 2.0 * tokens * kHeads.num_kv_heads * OfLayer(0).cache.BytesOf(kHeads.head_dim);
   }
-  std::string Name(std::string_view kernel) const { return absl::StrCat(kernel, is_fp8_ ? ", FP8 KV" : ""); }
+  std::string Name(std::string_view kernel) const {
+    constexpr std::array kSuffixes = {"", ", FP8 KV", ", NVFP4 KV"};
+    return absl::StrCat(kernel, kSuffixes[static_cast<int>(format_)]);
+  }
 
   Device& device_;
   Report report_;
   std::vector<int32_t> blocks_;
-  bool is_fp8_ = false;
+  KvFormat format_ = KvFormat::kBf16;
   Bf16* pool_ = nullptr;
   Bf16* qkv_ = nullptr;
   Bf16* out_ = nullptr;

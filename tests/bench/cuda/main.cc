@@ -67,25 +67,25 @@ class StepBench {
   }
 
   // As the engine does, keeps two steps in flight and leaves the tokens on the device.
-  absl::StatusOr<std::string> Decode(int count, int context) {
+  absl::StatusOr<std::string> Decode(int count, int context, int drafts = 0) {
     std::vector<int> sequences = {AddPrompt(context)};
     ABSL_RETURN_IF_ERROR(RunStep(backend_, builder_.TakePlan()).status());
     while (std::ssize(sequences) < count) sequences.push_back(builder_.CopySequence(sequences[0]));
-    for (const int sequence : sequences) AddGenerated(sequence, RandomToken());
+    for (const int sequence : sequences) AddGenerated(sequence, RandomToken(), drafts);
     ABSL_RETURN_IF_ERROR(backend_.Launch(builder_.TakePlan()));
 
     std::vector<double> times;
     for (int step = 0; step < 40; ++step) {
       const Clock::time_point start = Clock::now();
-      for (int i = 0; i < count; ++i) AddGenerated(sequences[i], PendingToken(i));
+      for (int i = 0; i < count; ++i) AddGenerated(sequences[i], PendingToken(i), drafts);
       ABSL_RETURN_IF_ERROR(backend_.Launch(builder_.TakePlan()));
       ABSL_RETURN_IF_ERROR(backend_.Wait().status());
       times.push_back(MillisecondsSince(start));
     }
     ABSL_RETURN_IF_ERROR(backend_.Wait().status());
     for (const int sequence : sequences) builder_.FreeSequence(sequence);
-    return absl::StrFormat(R"({"sequences": %d, "context": %d, "ms": %.3f})", count, context,
-                           Median(std::move(times)));
+    return absl::StrFormat(R"({"sequences": %d, "context": %d, "drafts": %d, "ms": %.3f})", count, context,
+                           drafts, Median(std::move(times)));
   }
 
  private:
@@ -99,8 +99,10 @@ class StepBench {
     return sequence;
   }
 
-  void AddGenerated(int sequence, TokenId token) {
-    builder_.AddSpan(sequence, {&token, 1}, SpanKind::kGenerated, LogitsFor::kLastRow);
+  void AddGenerated(int sequence, TokenId token, int drafts) {
+    std::vector<TokenId> tokens = {token};
+    while (std::ssize(tokens) <= drafts) tokens.push_back(RandomToken());
+    builder_.AddSpan(sequence, tokens, SpanKind::kGenerated, LogitsFor::kEveryRow);
   }
 
   Backend& backend_;
@@ -129,6 +131,9 @@ absl::StatusOr<std::string> BenchmarkSteps(bool fp8) {
   for (const auto& [count, context] :
        {std::pair(1, 64), {1, 512}, {1, 4096}, {16, 1024}, {64, 256}, {64, 4096}, {192, 1500}, {256, 512}}) {
     ABSL_ASSIGN_OR_RETURN(decode.emplace_back(), bench.Decode(count, context));
+  }
+  for (const auto& [count, drafts] : {std::pair(1, 4), {8, 0}, {8, 4}}) {
+    ABSL_ASSIGN_OR_RETURN(decode.emplace_back(), bench.Decode(count, 4096, drafts));
   }
   std::vector<std::string> prefill;
   for (const int tokens : {128, 1024, 4096, 8192}) {

@@ -27,6 +27,7 @@ struct Shape {
   float query_amplitude = 4;
   KvStorage storage = kBf16;
   bool has_sinks = false;
+  float score_cap = 0;
 };
 
 constexpr Shape kShapes[] = {
@@ -55,6 +56,13 @@ constexpr Shape kShapes[] = {
      .storage = kFp8},
     {.rows = 20, .has_sinks = true},
     {.group_size = 8, .window = 128, .first_position = 200, .rows = 9, .storage = kFp8, .has_sinks = true},
+    {.rows = 140, .score_cap = 2},
+    {.window = 70,
+     .first_position = 200,
+     .rows = 9,
+     .query_amplitude = 60,
+     .has_sinks = true,
+     .score_cap = 30},
     {.head_dim = 512, .group_size = 8, .first_position = 130, .rows = 7},
     {.rows = 140, .storage = kNvfp4},
     {.head_dim = 16,
@@ -152,6 +160,7 @@ class AttentionTest : public KernelTest {
                         .num_queries = std::min(queries_at_a_time, num_queries() - first),
                         .window = shape_.window,
                         .scale = scale(),
+                        .score_cap = shape_.score_cap,
                         .sinks = sinks_.empty() ? nullptr : sinks_.data(),
                         .kv = kv_,
                         .workspace = workspace.data(),
@@ -167,7 +176,8 @@ class AttentionTest : public KernelTest {
     for (int seen = FirstSeenAt(position); seen <= position; ++seen) {
       double dot = 0;
       for (ptrdiff_t i = 0; i < shape_.head_dim; ++i) dot += q[i] * KeyAt(seen, i);
-      scores.push_back(dot * scale());
+      const double cap = shape_.score_cap;
+      scores.push_back(cap > 0 ? cap * std::tanh(dot * scale() / cap) : dot * scale());
     }
     const double max_score = std::ranges::max(scores);
     double total = sinks_.empty() ? 0 : std::exp(sinks_[query % shape_.group_size] - max_score);

@@ -5,28 +5,36 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <random>
 #include <span>
 #include <vector>
 
 #include "base/numbers.h"
+#include "kernels/bf16.h"
 #include "kernels/cuda/attention_plan.h"
+#include "kernels/nvfp4.h"
+#include "tests/kernels/cuda/attention_pools.h"
 #include "tests/kernels/cuda/gpu_test.h"
 
 namespace baton::cuda {
 namespace {
 
+using enum KvFormat;
+
 struct Shape {
   HeadShape heads;
   int block_tokens = 0;
   int window = kNoWindow;
-  bool is_fp8 = false;
+  KvFormat format = kBf16;
+  bool has_sinks = false;
+  bool hides_first_position = false;
+  float score_cap = 0;
 };
 
-// Powers of two, so that an FP8 cache's values are bf16 values too.
+// Powers of two, so that a quantised cache's values are bf16 values too.
 constexpr float kKeyScale = 0.25;
 constexpr float kValueScale = 2;
 
@@ -49,20 +57,11 @@ Bf16 RoundedForFp8(Bf16 value) {
   return {static_cast<uint16_t>(std::abs(ToDouble(value)) < kValueScale / 64 ? 0 : value.bits & 0xfff0)};
 }
 
-// NaN stays NaN.
-std::vector<Fp8> ToFp8Pool(const std::vector<Bf16>& pool, size_t values_per_side) {
-  static const auto kOfBf16 = [] {
-    std::array<std::array<Fp8, 1 << 12>, 2> table{};
-    for (uint32_t i = 0; i < table[0].size(); ++i) {
-      const auto value = std::bit_cast<float>(i << 20);
-      table[0][i] = std::isnan(value) ? Fp8{0x7f} : NearestFp8(value / kKeyScale);
-      table[1][i] = std::isnan(value) ? Fp8{0x7f} : NearestFp8(value / kValueScale);
-    }
-    return table;
-  }();
-  std::vector<Fp8> bytes(pool.size());
-  for (size_t i = 0; i < pool.size(); ++i) bytes[i] = kOfBf16[i / values_per_side % 2][pool[i].bits >> 4];
-  return bytes;
+// A run of codes times a scale of four bits. One of them is the largest, so that the scale is found again.
+void MakeNvfp4Run(std::mt19937& random, Bf16* run) {
+  const float scale = static_cast<float>(8 + random() % 8) / (random() % 2 == 0 ? 32 : 64);
+  for (int i = 0; i < kNvfp4RunValues; ++i) run[i].bits = cpu::ToBf16(scale * kFp4Values[random() % 16]);
+  run[random() % kNvfp4RunValues].bits = cpu::ToBf16(scale * kFp4Values[7 + random() % 2 * 8]);
 }
 
 class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> {
@@ -75,8 +74,10 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
   // Scores spread over several units, so that a few keys dominate and a missed one shows.
   int NewSequence(int length) {
     sequences_.push_back(RandomValues(size_t{1} * length * heads().qkv_width(), 2.5F));
-    if (GetParam().is_fp8) {
-      for (Bf16& value : sequences_.back()) value = RoundedForFp8(value);
+    std::vector<Bf16>& values = sequences_.back();
+    if (GetParam().format == kFp8) std::ranges::transform(values, values.begin(), RoundedForFp8);
+    if (GetParam().format == kNvfp4) {
+      for (size_t i = 0; i < values.size(); i += kNvfp4RunValues) MakeNvfp4Run(random(), &values[i]);
     }
     return static_cast<int>(sequences_.size()) - 1;
   }
@@ -103,11 +104,13 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
           kernel == Kernel::kPrefill ? LaunchPrefillAttention : LaunchPortablePrefillAttention;
       EXPECT_EQ(launch({params, Upload(groups), static_cast<int>(groups.size())}, stream()), cudaSuccess);
     } else {
+      resources.group_queries = DecodeGroupQueries(heads().head_dim);
       const DecodePlan plan = PlanDecode(spans, heads(), params.window, resources);
       const int floats = resources.max_partials * heads().num_kv_heads * PartialFloats(heads().head_dim);
       EXPECT_EQ(LaunchDecodeAttention(
                     {params, resources.num_queues, UploadList(plan.queue_starts), UploadList(plan.tasks),
-                     UploadList(plan.merges), Upload(std::vector(floats, NAN))},
+                     UploadList(plan.merges), Upload(std::vector(floats, NAN)),
+                     spans.back().first_row + spans.back().num_rows},
                     stream()),
                 cudaSuccess);
     }
@@ -129,13 +132,15 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
       const Bf16* query = HeadAt(sequence, position, head);
       std::vector<double> sums(dim);
       std::vector<double> magnitudes(dim);
-      double total = 0;
-      for (int earlier = FirstVisible(position); earlier <= position; ++earlier) {
+      double total = GetParam().has_sinks ? std::exp(double{sinks_[head]}) : 0;
+      const int hidden = GetParam().hides_first_position && position > 0 ? 1 : 0;
+      for (int earlier = std::max(hidden, FirstVisible(position)); earlier <= position; ++earlier) {
         const Bf16* key = HeadAt(sequence, earlier, heads().num_heads + kv_head);
         const Bf16* value = HeadAt(sequence, earlier, heads().num_heads + heads().num_kv_heads + kv_head);
         double score = 0;
         for (int i = 0; i < dim; ++i) score += ToDouble(query[i]) * ToDouble(key[i]);
-        const double weight = std::exp(score * scale());
+        const double cap = GetParam().score_cap;
+        const double weight = std::exp(cap > 0 ? cap * std::tanh(score * scale() / cap) : score * scale());
         total += weight;
         for (int i = 0; i < dim; ++i) {
           sums[i] += weight * ToDouble(value[i]);
@@ -179,11 +184,11 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
       table_start += CeilDiv(range.end, block_tokens);
     }
     cache.data = Upload(pool);
-    if (GetParam().is_fp8) {
-      cache.data = Upload(ToFp8Pool(pool, head_stride / 2));
-      cache.is_fp8 = true;
+    cache.format = GetParam().format;
+    if (cache.is_quantized()) {
       cache.key_scale = kKeyScale;
       cache.value_scale = kValueScale;
+      cache.data = Upload(QuantizePool(pool, cache, heads().head_dim));
     }
     return {Upload(qkv),
             Poisoned(size_t{1} * (rows + 1) * out_width()),
@@ -191,7 +196,10 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
             cache,
             UploadList(tables),
             scale(),
-            GetParam().window};
+            GetParam().window,
+            GetParam().hides_first_position,
+            GetParam().score_cap,
+            GetParam().has_sinks ? Upload(sinks_) : nullptr};
   }
 
   void FillCache(const Range& range, std::span<int32_t> table, const LayerCache& cache) const {
@@ -209,6 +217,7 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
   }
 
   std::vector<std::vector<Bf16>> sequences_;  // [position][queries, keys, values]
+  std::vector<float> sinks_ = {5.5F, -3, 7.25F, 0, 2.1F, 9};
 };
 
 TEST_P(AttentionTest, EveryKernelMatchesTheReference) {
@@ -268,6 +277,9 @@ TEST_P(AttentionTest, DecodeGivesTheSameBitsHoweverItIsSplit) {
         Attend(Kernel::kDecode, {{sequence, 700, 701}, {sequence, kLength - 4, kLength - 3}}, resources);
     EXPECT_TRUE(Rows(batch, 1, 1) == Rows(unsplit, 1, 1));
   }
+  // The merge then gives a thread more columns.
+  UseMultiprocessors(1);
+  EXPECT_TRUE(Attend(Kernel::kDecode, {{sequence, kLength - 5, kLength}}, kEverySplit) == unsplit);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
@@ -277,12 +289,30 @@ INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
                                          Shape{{6, 2, 64}, 64, 700}, Shape{{1, 1, 64}, 32, 1},
                                          Shape{{7, 1, 128}, 48, 300}, Shape{{2, 2, 64}, 256}));
 
-INSTANTIATE_TEST_SUITE_P(Fp8, AttentionTest,
-                         testing::Values(Shape{{8, 2, 128}, 64, kNoWindow, true},
-                                         Shape{{3, 1, 64}, 16, 300, true}, Shape{{7, 1, 32}, 48, 37, true},
-                                         Shape{{2, 2, 96}, 128, kNoWindow, true},
-                                         Shape{{2, 1, 256}, 32, kNoWindow, true},
-                                         Shape{{7, 1, 128}, 48, 37, true}));
+INSTANTIATE_TEST_SUITE_P(OtherHeads, AttentionTest,
+                         testing::Values(Shape{{3, 1, 80}, 48}, Shape{{4, 2, 112}, 16, 300},
+                                         Shape{{2, 1, 16}, 32}, Shape{{1, 1, 192}, 64, 37},
+                                         Shape{{5, 1, 256}, 64, 300}, Shape{{4, 1, 512}, 48}));
+
+INSTANTIATE_TEST_SUITE_P(
+    Quantised, AttentionTest,
+    testing::Values(Shape{{8, 2, 128}, 64, kNoWindow, kFp8}, Shape{{3, 1, 64}, 16, 300, kFp8},
+                    Shape{{7, 1, 32}, 48, 37, kFp8}, Shape{{2, 2, 96}, 128, kNoWindow, kFp8},
+                    Shape{{2, 1, 256}, 32, kNoWindow, kFp8}, Shape{{7, 1, 128}, 48, 37, kFp8},
+                    Shape{{2, 1, 112}, 16, 300, kFp8}, Shape{{2, 1, 512}, 32, 300, kFp8},
+                    Shape{{4, 2, 128}, 64, kNoWindow, kNvfp4}, Shape{{3, 1, 64}, 16, 300, kNvfp4},
+                    Shape{{7, 1, 32}, 48, 37, kNvfp4}, Shape{{2, 1, 80}, 32, 700, kNvfp4},
+                    Shape{{2, 1, 512}, 16, 300, kNvfp4}));
+
+INSTANTIATE_TEST_SUITE_P(
+    Scores, AttentionTest,
+    testing::Values(Shape{.heads = {6, 2, 64}, .block_tokens = 64, .window = 128, .has_sinks = true},
+                    Shape{.heads = {4, 1, 32}, .block_tokens = 16, .has_sinks = true, .score_cap = 2},
+                    Shape{.heads = {4, 1, 128}, .block_tokens = 64, .hides_first_position = true},
+                    Shape{
+                        .heads = {2, 1, 32}, .block_tokens = 16, .window = 50, .hides_first_position = true},
+                    Shape{.heads = {2, 1, 128}, .block_tokens = 32, .format = kFp8, .score_cap = 3},
+                    Shape{.heads = {2, 1, 64}, .block_tokens = 32, .score_cap = 50}));
 
 }  // namespace
 }  // namespace baton::cuda

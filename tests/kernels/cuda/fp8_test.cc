@@ -2,7 +2,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <span>
@@ -15,7 +14,6 @@
 #include "engine/backend/cuda/products.h"
 #include "kernels/cuda/quantize.h"
 #include "kernels/cuda/rms_norm.h"
-#include "kernels/cuda/rope_and_cache.h"
 #include "kernels/cuda/silu_multiply.h"
 #include "kernels/cuda/tiled_product.h"
 #include "tests/kernels/cuda/gpu_test.h"
@@ -90,31 +88,6 @@ TEST_F(Fp8Test, QuantisingMatchesTheReferenceAloneAndFused) {
     ASSERT_EQ(LaunchSiluMultiply({in, nullptr, rows, width, of_silu_alone}, stream()), cudaSuccess);
     ExpectQuantized(of_silu_alone, plain, rows, width);
   }
-}
-
-TEST_F(Fp8Test, TheCacheGetsScaledValuesThatSaturate) {
-  constexpr HeadShape kHeads{1, 1, 32};
-  constexpr int kBlockTokens = 16;
-  constexpr int kSide = kBlockTokens * kHeads.head_dim;
-  constexpr std::array kScales = {0.3F, 0.001F};
-  const std::vector<Bf16> qkv = RandomValues(kHeads.qkv_width());
-  std::vector<float> no_rotation(size_t{4} * kHeads.head_dim);
-  std::fill_n(&no_rotation[size_t{3} * kHeads.head_dim], kHeads.head_dim / 2, 1.0F);
-  std::vector expected(size_t{4} * kSide, Fp8{0x7f});
-  Fp8* pool = Upload(expected);
-  const LayerCache cache{pool, int64_t{2} * kSide, int64_t{2} * kSide, kBlockTokens,
-                         true, kScales[0],         kScales[1]};
-  ASSERT_EQ(LaunchRopeAndCache({Upload(qkv), 1, UploadList<RowPlace>({{3, 1}}), kHeads, cache,
-                                Upload(no_rotation), kHeads.head_dim},
-                               stream()),
-            cudaSuccess);
-
-  for (int i = 0; i < 2 * kHeads.head_dim; ++i) {
-    const int side = i / kHeads.head_dim;
-    expected[(2 + side) * kSide + 3 * kHeads.head_dim + i % kHeads.head_dim] =
-        NearestFp8(static_cast<float>(ToDouble(qkv[kHeads.head_dim + i])) / kScales[side]);
-  }
-  EXPECT_TRUE(Download(pool, expected.size()) == expected);
 }
 
 class Fp8ProductTest : public Fp8Test, public testing::WithParamInterface<ProductShape> {

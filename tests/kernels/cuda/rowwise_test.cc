@@ -35,15 +35,6 @@ void Normalise(std::vector<double>& values, const std::vector<Bf16>& weight) {
   for (size_t i = 0; i < values.size(); ++i) values[i] *= scale * ToDouble(weight[i]);
 }
 
-void Rotate(std::vector<double>& values, std::span<const float> cos_sin) {
-  const size_t half = cos_sin.size() / 2;
-  for (size_t i = 0; i < half; ++i) {
-    const double first = values[i];
-    values[i] = first * cos_sin[i] - values[i + half] * cos_sin[i + half];
-    values[i + half] = values[i + half] * cos_sin[i] + first * cos_sin[i + half];
-  }
-}
-
 testing::AssertionResult AreRounded(const std::vector<Bf16>& actual, int64_t first,
                                     const std::vector<double>& expected) {
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -147,82 +138,6 @@ TEST_F(RowwiseTest, ZeroRowsLaunchNothing) {
   EXPECT_EQ(LaunchRopeAndCache({.heads = {1, 1, 64}}, stream()), cudaSuccess);
   EXPECT_EQ(LaunchCopyBlocks({}, stream()), cudaSuccess);
 }
-
-struct RopeCase {
-  HeadShape heads;
-  int rotary_dim = 0;
-  bool has_norm = false;
-};
-
-class RopeTest : public GpuTest, public testing::WithParamInterface<RopeCase> {};
-
-TEST_P(RopeTest, RotatesQueriesInPlaceAndWritesOnlyEachRowsSlot) {
-  constexpr int kBlockTokens = 48;
-  constexpr int kBlocks = 3;
-  const auto [heads, rotary_dim, has_norm] = GetParam();
-  const int head_dim = heads.head_dim;
-  const std::vector<RowPlace> places = {{0, 2}, {47, 2}, {48, 0}, {101, 1}};
-  const int rows = static_cast<int>(places.size()) + 1;  // The last is padding.
-
-  const std::vector<Bf16> qkv = RandomValues(rows * heads.qkv_width());
-  const std::vector<Bf16> query_norm = RandomValues(head_dim);
-  const std::vector<Bf16> key_norm = RandomValues(head_dim);
-  std::vector<float> cos_sin;
-  for (const Bf16 value : RandomValues(102 * rotary_dim))
-    cos_sin.push_back(static_cast<float>(ToDouble(value)));
-  const int64_t head_stride = int64_t{4} * kBlockTokens * head_dim;  // Two layers.
-  const int64_t block_stride = head_stride * heads.num_kv_heads;
-
-  const RopeAndCacheParams params{
-      .qkv = Upload(qkv),
-      .rows = rows,
-      .places = UploadList(places),
-      .heads = heads,
-      .cache = {Poisoned(kBlocks * block_stride), block_stride, head_stride, kBlockTokens},
-      .cos_sin = Upload(cos_sin),
-      .rotary_dim = rotary_dim,
-      .query_norm = has_norm ? Upload(query_norm) : nullptr,
-      .key_norm = has_norm ? Upload(key_norm) : nullptr,
-      .norm_epsilon = kEpsilon};
-  ASSERT_EQ(LaunchRopeAndCache(params, stream()), cudaSuccess);
-  const std::vector<Bf16> rotated = Download(params.qkv, qkv.size());
-  const std::vector<Bf16> pool = Download(params.cache.Keys<Bf16>(0, 0), kBlocks * block_stride);
-
-  for (int row = 0; row < rows - 1; ++row) {
-    const auto [position, block] = places[row];
-    for (int head = 0; head < heads.num_heads + 2 * heads.num_kv_heads; ++head) {
-      const int first = row * heads.qkv_width() + head * head_dim;
-      const int kv_head = head - heads.num_heads;
-      const bool is_value = kv_head >= heads.num_kv_heads;
-      std::vector<double> expected = Widen(qkv, first, head_dim);
-      if (!is_value && has_norm) Normalise(expected, kv_head < 0 ? query_norm : key_norm);
-      if (!is_value) Rotate(expected, std::span(cos_sin).subspan(position * rotary_dim, rotary_dim));
-
-      const int64_t slot = block * block_stride + kv_head % heads.num_kv_heads * head_stride +
-                           (position % kBlockTokens + (is_value ? kBlockTokens : 0)) * head_dim;
-      ASSERT_TRUE(kv_head < 0 ? AreRounded(rotated, first, expected) : AreRounded(pool, slot, expected))
-          << "row " << row << ", head " << head;
-    }
-  }
-  EXPECT_EQ(std::ssize(pool) - std::ranges::count(pool, kNan),
-            (rows - 1) * 2 * heads.num_kv_heads * head_dim);
-  EXPECT_TRUE(std::equal(qkv.end() - heads.qkv_width(), qkv.end(), rotated.end() - heads.qkv_width()));
-
-  // With more rows than multiprocessors, a thread takes several heads.
-  Stream narrow = stream();
-  narrow.multiprocessors = 1;
-  RopeAndCacheParams again = params;
-  again.qkv = Upload(qkv);
-  again.cache.data = Poisoned(pool.size());
-  ASSERT_EQ(LaunchRopeAndCache(again, narrow), cudaSuccess);
-  EXPECT_TRUE(Download(again.qkv, qkv.size()) == rotated);
-  EXPECT_TRUE(Download(again.cache.Keys<Bf16>(0, 0), pool.size()) == pool);
-}
-
-INSTANTIATE_TEST_SUITE_P(Shapes, RopeTest,
-                         testing::Values(RopeCase{{32, 8, 128}, 128, false}, RopeCase{{9, 3, 64}, 64, true},
-                                         RopeCase{{7, 1, 32}, 32, true}, RopeCase{{4, 4, 96}, 96, true},
-                                         RopeCase{{2, 1, 256}, 64, true}));
 
 }  // namespace
 }  // namespace baton::cuda
