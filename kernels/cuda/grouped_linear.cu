@@ -213,13 +213,15 @@ cudaError_t LaunchGroupedLinear(const GroupedLinearParams& params, Stream stream
     return Launch(PlainGroupedLinear, {grid, kPlainThreads}, params, stream);
   }
   // The largest tile that leaves few multiprocessors idle.
-  const auto suits = [&](int columns) {
-    const int tiles = BlocksFor(params.rows, 2 * kTeamRows) * params.groups * (params.outputs / columns);
-    return params.rows > kTeamRows && params.outputs % columns == 0 &&
+  const auto suits = [&](int teams, int columns) {
+    const int tiles = BlocksFor(params.rows, teams * kTeamRows) * params.groups * (params.outputs / columns);
+    return params.rows > (teams - 1) * kTeamRows && params.outputs % columns == 0 &&
            4 * tiles >= 3 * stream.multiprocessors;
   };
-  if (suits(256)) return LaunchTiles<GroupedTile<2, 256>>(params, stream);
-  if (suits(128)) return LaunchTiles<GroupedTile<2, 128>>(params, stream);
+  if (suits(2, 256)) return LaunchTiles<GroupedTile<2, 256>>(params, stream);
+  if (suits(2, 128)) return LaunchTiles<GroupedTile<2, 128>>(params, stream);
+  if (suits(1, 256)) return LaunchTiles<GroupedTile<1, 256>>(params, stream);
+  if (suits(1, 128)) return LaunchTiles<GroupedTile<1, 128>>(params, stream);
   return LaunchTiles<GroupedTile<1, 64>>(params, stream);
 }
 

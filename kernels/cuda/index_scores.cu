@@ -19,7 +19,7 @@ constexpr int kSteps = kMaxIndexWidth / 16;
 constexpr int kBuffers = 6;
 constexpr int kBufferBytes = BlocksFor(sizeof(IndexQuery), kPanelAlignment) * kPanelAlignment;
 using QueryRing = Ring<kBuffers>;
-// The extra chunk spreads neighbouring keys over the banks. In FP8 it holds the scale.
+// One key in bf16, or two in FP8. The extra chunk spreads neighbouring keys over the banks, and holds scales.
 constexpr int kStagedKeyBytes = kMaxIndexWidth * sizeof(Bf16) + 16;
 constexpr int kKeysOffset = kBuffers * kBufferBytes;
 constexpr int kBarriersOffset = kKeysOffset + kIndexTileKeys * kStagedKeyBytes;
@@ -64,15 +64,21 @@ class Items {
 template <bool kIsFp8>
 class WarpKeys {
  public:
+  static constexpr int kStages = kIsFp8 ? 2 : 1;
+
   // Of the key whose score this lane ends up with.
   static __device__ int OwnKey() { return threadIdx.x - Lane() + Lane() % 4 * 8 + Lane() / 4; }
 
-  // The last key stands in for those after it, and zeros for the columns beyond a key's width.
-  static __device__ void Fetch(const RowCache& cache, const Items& items) {
+  // Of this lane's key in the item. The last key stands in for those after it.
+  static __device__ CachedRow Find(const RowCache& cache, const Items& items) {
+    const int key = min(items.first_key + static_cast<int>(threadIdx.x), items.run().keys - 1);
+    return CachedRow::Find(cache, items.run().table, key);
+  }
+
+  // Zeros fill the columns beyond a key's width.
+  static __device__ void Fetch(const RowCache& cache, CachedRow own, int stage) {
     constexpr int kValueBytes = kIsFp8 ? sizeof(Fp8) : sizeof(Bf16);
     constexpr int kChunks = kMaxIndexWidth * kValueBytes / 16;
-    const int key = min(items.first_key + static_cast<int>(threadIdx.x), items.run().keys - 1);
-    const CachedRow own = CachedRow::Find(cache, items.run().table, key);
     const int byte = Lane() % kChunks * 16;
     const bool exists = byte < cache.width * kValueBytes;
 #pragma unroll 8
@@ -80,19 +86,19 @@ class WarpKeys {
       const int row = i + Lane() / kChunks;
       const auto* start = reinterpret_cast<const std::byte*>(
           __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(own.start), row));
-      CopyOrZero(Staged(row) + byte, start + (exists ? byte : 0), exists, CachePolicy::Normal());
+      CopyOrZero(Staged(row) + stage * kMaxIndexWidth + byte, start + (exists ? byte : 0), exists,
+                 CachePolicy::Normal());
     }
-    if (kIsFp8) CopyWord(Staged(Lane()) + kScaleOffset, own.scales);
-    CloseCopyGroup();
+    if (kIsFp8) CopyWord(Staged(Lane()) + kScaleOffset + 4 * stage, own.scales);
   }
 
-  // Takes what Fetch brought, which may then start again.
-  __device__ WarpKeys() {
-    WaitForCopyGroups<0>();
+  // Takes what Fetch brought, which may then fill `stage` again.
+  __device__ explicit WarpKeys(int stage) {
+    WaitForCopyGroups<kStages - 1>();
     __syncwarp();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint32_t address = Staged(16 * half + Lane() % 16) + Lane() / 16 * 16;
+      const uint32_t address = Staged(16 * half + Lane() % 16) + stage * kMaxIndexWidth + Lane() / 16 * 16;
 #pragma unroll
       for (int step = 0; step < kSteps; step += kIsFp8 ? 2 : 1) {
         if constexpr (kIsFp8) {
@@ -105,7 +111,7 @@ class WarpKeys {
         }
       }
     }
-    if (kIsFp8) scale_ = ReadShared<float>(Staged(OwnKey() % kWarpSize) + kScaleOffset);
+    if (kIsFp8) scale_ = ReadShared<float>(Staged(OwnKey() % kWarpSize) + kScaleOffset + 4 * stage);
     __syncwarp();
   }
 
@@ -179,13 +185,21 @@ template <bool kIsFp8>
 __device__ void ScoreItems(const IndexScoresParams& params, QueryRing ring) {
   using Keys = WarpKeys<kIsFp8>;
   Items items(*params.plan);
-  if (!items.done()) Keys::Fetch(params.keys, items);
-  while (!items.done()) {
+  if (items.done()) return;
+  Keys::Fetch(params.keys, Keys::Find(params.keys, items), 0);
+  CloseCopyGroup();
+  for (int stage = 0; !items.done(); stage = (stage + 1) % Keys::kStages) {
     const int key = items.first_key + Keys::OwnKey();
     int rows = items.run().rows;
     items.Advance();
-    const Keys keys;
-    if (!items.done()) Keys::Fetch(params.keys, items);
+    const CachedRow next = items.done() ? CachedRow{} : Keys::Find(params.keys, items);
+    const auto fetch_next = [&] {
+      if (!items.done()) Keys::Fetch(params.keys, next, (stage + 1) % Keys::kStages);
+      CloseCopyGroup();
+    };
+    if (Keys::kStages > 1) fetch_next();
+    const Keys keys(stage);
+    if (Keys::kStages == 1) fetch_next();
     for (; rows > 0; --rows) {
       ring.WaitUntilFull();
       const float score = keys.Score(ring.buffer());

@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 from torch_peer import baton_kernels, microseconds
 
-LAUNCHES = 8
+LAUNCHES = 32
 TARGET = 4
 
 

@@ -14,7 +14,7 @@
 namespace baton::cuda {
 namespace {
 
-constexpr int kLaunches = 8;
+constexpr int kLaunches = 32;
 constexpr int kMaxK = 2048;
 
 // Normally distributed scores. As in a step, they are in the cache if they fit. tests/bench/top_k.py reads

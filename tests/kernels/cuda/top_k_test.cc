@@ -57,8 +57,8 @@ class TopKTest : public GpuTest, public testing::WithParamInterface<Scores> {};
 
 TEST_P(TopKTest, EqualsAFullSortInClustersOfEverySize) {
   const std::vector<ScoredPlaces> places = {
-      {0, -1},   {0, 0},    {1, 5},    {0, 512},    {1, 513},
-      {0, 2049}, {0, 8192}, {1, 8193}, {0, 50'003}, {0, kMaxTopKScores}};
+      {0, -1},   {0, 0},     {1, 5},     {0, 512},    {1, 513},
+      {0, 2049}, {0, 16384}, {1, 16385}, {0, 50'003}, {0, kMaxTopKScores}};
   const int rows = static_cast<int>(places.size());
   // Whatever lies past a row's end would win.
   std::vector<float> scores(places.size() * kMaxTopKScores, kInfinity);
@@ -79,7 +79,7 @@ TEST_P(TopKTest, EqualsAFullSortInClustersOfEverySize) {
       expected.resize((row + 1) * k, -1);
     }
     for (const int blocks : {1, 2, 4, 8}) {
-      UseMultiprocessors(rows * blocks / 2);
+      UseMultiprocessors(rows * blocks);
       params.k = k;
       params.chosen = Upload(std::vector(expected.size(), kUntouched));
       ASSERT_EQ(LaunchTopK(params, stream()), cudaSuccess);
