@@ -36,6 +36,7 @@ inline constexpr int kProductStepBytes = 32;
   }
 
 // Each starts sums (64 x columns) = a x b^T, added to the old sums if `adds`, as StartProduct in hopper.cuh.
+BATON_DEFINE(16, 8)
 BATON_DEFINE(32, 16)
 BATON_DEFINE(48, 24)
 BATON_DEFINE(64, 32)

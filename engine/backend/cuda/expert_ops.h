@@ -1,6 +1,8 @@
 // A mixture of experts: its checks and its launches.
 #pragma once
 
+#include <cstdint>
+
 #include "absl/status/status.h"
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/pass.h"
@@ -17,6 +19,11 @@ class ExpertOps {
 
   void EnqueueExperts(const ExpertLayer& layer, Activation router_in, Activation in, Activation out,
                       Pass& pass) const;
+
+ private:
+  int most_experts_ = 0;  // Of any layer.
+  float* logits_ = nullptr;
+  int32_t* counters_ = nullptr;
 };
 
 }  // namespace baton::cuda
