@@ -33,7 +33,7 @@ def cudnn_microseconds(tokens: int) -> float:
             for keys, values in layers:
                 torch.nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
 
-    return microseconds(attend) / LAUNCHES
+    return float(microseconds(attend)) / LAUNCHES
 
 
 def main() -> int:

@@ -27,7 +27,7 @@ def torch_microseconds(k: int, rows: int, count: int) -> float:
         for _ in range(LAUNCHES):
             torch.topk(scores, k, sorted=False)
 
-    return microseconds(choose) / LAUNCHES
+    return float(microseconds(choose)) / LAUNCHES
 
 
 def main() -> int:
