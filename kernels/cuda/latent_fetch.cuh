@@ -42,11 +42,6 @@ __device__ inline void FetchQueries(const HopperParams& params, const QueryGroup
   ring.Advance();
 }
 
-// Asks the L2 cache for kBlockTokenMultiple rows.
-__device__ inline void PrefetchRows(const Fp8* rows) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(rows), "n"(kBlockTokenMultiple * kWidth));
-}
-
 // Values past the group's keys may be NaN, which a weight of 0 would not remove.
 __device__ inline void ZeroValuesFrom(uint32_t buffer, int first_row) {
   constexpr int kChunks = kPanelColumns / kChunkValues;
@@ -94,51 +89,73 @@ __device__ inline void FetchBf16Tiles(const HopperParams& params) {
   });
 }
 
-// Each warp takes kBlockTokenMultiple rows of every tile through its registers. Any bytes widen to finite
-// values, so unused rows among them do no harm.
-__device__ inline void FetchFp8(const HopperParams& params, int warp) {
-  const Work& work = params.work;
-  auto queries = Memory::queries();
-  auto ring = Memory::tiles();
-  const int first_row = warp * kBlockTokenMultiple;
-  const int own_row = Lane() / 4;  // And the one 8 further on.
-  const int own_chunk = Lane() % 4 * 2;
-  work.ForEachTask([&](const DecodeTask& task) {
-    if (warp == 0) FetchQueries(params, task.group, queries);
-    // Past the group's keys, the last ones again.
-    const auto find = [&](int tile) {
-      const int position = min(tile * kRows + first_row, work.EndKey(task.group) - 1);
-      const int64_t row = work.CacheRow(task.group, position / kBlockTokenMultiple * kBlockTokenMultiple);
-      return static_cast<const Fp8*>(work.attention.cache.data) + row * kWidth;
-    };
-    const Fp8* rows = find(task.first_tile);
+// One warp's kBlockTokenMultiple rows of every tile of an FP8 cache. They pass through its registers in two
+// halves, one of which is loaded while the other is widened. Any bytes widen to finite values, so unused rows
+// among them do no harm.
+class Fp8Fetcher {
+  static constexpr int kHalfRows = kBlockTokenMultiple / 2;
+  using Half = uint4[kPanels];
+
+ public:
+  __device__ Fp8Fetcher(const Work& work, int warp) : work_(work), first_row_(warp * kBlockTokenMultiple) {}
+
+  __device__ void Run(const DecodeTask& task) {
+    const Fp8* rows = Find(task, task.first_tile);
+    const Fp8* next_rows = Find(task, task.first_tile + 1);
+    Half halves[2];
     WaitForEarlierKernels();
+    Load(rows, 0, halves[0]);
     for (int tile = task.first_tile; tile < task.end_tile; ++tile) {
-      const Fp8* start = rows + own_row * kWidth + own_chunk * kChunkValues;
-      uint4 bytes[2 * kPanels];
-#pragma unroll
-      for (int i = 0; i < 2 * kPanels; ++i) {
-        bytes[i] = __ldcg(
-            reinterpret_cast<const uint4*>(start + i / kPanels * 8 * kWidth + i % kPanels * kPanelColumns));
-      }
-      // The registers have no room for the next tile, so the L2 cache fetches it while this one is widened.
-      rows = find(tile + 1);
-      if (work.is_decode() && tile + 1 < task.end_tile && Lane() == 0) PrefetchRows(rows);
-      ring.WaitUntilEmpty();
-      const uint32_t targets[2] = {ring.buffer() + TileOffset(first_row + own_row, own_chunk),
-                                   ring.buffer() + TileOffset(first_row + own_row, own_chunk + 1)};
-#pragma unroll
-      for (int i = 0; i < 2 * kPanels; ++i) {
-        const int offset = i / kPanels * 8 * kPanelRowBytes + i % kPanels * kPanelBytes;
-        StoreSharedChunk(targets[0] + offset, WidenFp8({bytes[i].x, bytes[i].y}));
-        StoreSharedChunk(targets[1] + offset, WidenFp8({bytes[i].z, bytes[i].w}));
-      }
+      Load(rows, 1, halves[1]);
+      rows = next_rows;
+      next_rows = Find(task, tile + 2);
+      ring_.WaitUntilEmpty();
+      Widen(0, halves[0]);
+      Load(rows, 0, halves[0]);
+      Widen(1, halves[1]);
       ShowWritesToEngines();
       __syncwarp();
-      if (Lane() == 0) ring.filled().Arrive();
-      ring.Advance();
+      if (Lane() == 0) {
+        ring_.filled().Arrive();
+        if (work_.is_decode()) Prefetch(next_rows);
+      }
+      ring_.Advance();
     }
-  });
-}
+  }
+
+ private:
+  // Past the task's keys, its last ones again.
+  __device__ const Fp8* Find(const DecodeTask& task, int tile) const {
+    const int position = min(min(tile, task.end_tile - 1) * kRows + first_row_, work_.EndKey(task.group) - 1);
+    const int64_t row = work_.CacheRow(task.group, position / kBlockTokenMultiple * kBlockTokenMultiple);
+    return static_cast<const Fp8*>(work_.attention.cache.data) + row * kWidth;
+  }
+
+  // Half a tile's time covers the latency of the L2 cache, but not that of memory.
+  static __device__ void Prefetch(const Fp8* rows) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(rows), "n"(kBlockTokenMultiple * kWidth));
+  }
+
+  static __device__ void Load(const Fp8* rows, int half, Half& bytes) {
+    const auto* source = reinterpret_cast<const uint4*>(rows + (half * kHalfRows + Lane() / 4) * kWidth);
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) bytes[panel] = __ldcg(source + 4 * panel + Lane() % 4);
+  }
+
+  __device__ void Widen(int half, const Half& bytes) const {
+    const int row = first_row_ + half * kHalfRows + Lane() / 4;
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const uint32_t start = ring_.buffer() + panel * kPanelBytes;
+      StoreSharedChunk(start + TileOffset(row, Lane() % 4 * 2), WidenFp8({bytes[panel].x, bytes[panel].y}));
+      StoreSharedChunk(start + TileOffset(row, Lane() % 4 * 2 + 1),
+                       WidenFp8({bytes[panel].z, bytes[panel].w}));
+    }
+  }
+
+  const Work& work_;
+  int first_row_;
+  Ring<Memory::kStages> ring_ = Memory::tiles();
+};
 
 }  // namespace baton::cuda::latent

@@ -58,11 +58,11 @@ __device__ void RunTeam(const Work& work) {
   work.ForEachTask([&](const DecodeTask& task) { RunTask(work, task, team); });
 }
 
-template <bool kIsFp8, int kHeld>
+template <bool kIsFp8>
 __device__ void RunBlock(const HopperParams& params) {
   // Each thread starts with 168.
   constexpr int kFetchRegisters = kIsFp8 ? 104 : 40;
-  constexpr int kLeadRegisters = kIsFp8 ? 208 : kHeld > 8 ? 256 : 232;
+  constexpr int kLeadRegisters = kIsFp8 ? 208 : 232;
   LetNextKernelStart();
   if (threadIdx.x == 0) {
     PrefetchMap(params.queries);
@@ -76,28 +76,32 @@ __device__ void RunBlock(const HopperParams& params) {
   // The teams touch memory only after a tile has come, so they need not wait themselves.
   if (warp < 4) {
     GiveUpRegisters<kFetchRegisters>();
+    Ring<1> queries = Memory::queries();
     if constexpr (kIsFp8) {
-      FetchFp8(params, warp);
+      Fp8Fetcher fetcher(params.work, warp);
+      params.work.ForEachTask([&](const DecodeTask& task) {
+        if (warp == 0) FetchQueries(params, task.group, queries);
+        fetcher.Run(task);
+      });
     } else if (warp == 0) {
       FetchBf16Tiles(params);
     } else if (warp == 1) {
-      Ring<1> ring = Memory::queries();
-      params.work.ForEachTask([&](const DecodeTask& task) { FetchQueries(params, task.group, ring); });
+      params.work.ForEachTask([&](const DecodeTask& task) { FetchQueries(params, task.group, queries); });
     }
     WaitForEarlierKernels();
   } else if (warp < 8) {
     TakeRegisters<kLeadRegisters>();
-    RunTeam<Team<kWidth, true, kHeld>>(params.work);
+    RunTeam<Team<kWidth, true>>(params.work);
   } else {
     TakeRegisters<3 * 168 - kFetchRegisters - kLeadRegisters>();
     RunTeam<Team<kWidth, false>>(params.work);
   }
 }
 
-template <bool kIsFp8, int kHeld>
+template <bool kIsFp8>
 __global__ void __launch_bounds__(kThreads, 1)
     HopperLatentAttention(const __grid_constant__ HopperParams params) {
-  if constexpr (kCompilingForHopper) RunBlock<kIsFp8, kHeld>(params);
+  if constexpr (kCompilingForHopper) RunBlock<kIsFp8>(params);
 }
 
 __global__ void __launch_bounds__(MergedColumns::kThreads, kMergeBlocksEach)
@@ -125,8 +129,7 @@ cudaError_t LaunchOnHopper(const Work& work, Stream stream) {
   if (!error) error = MapMatrix(attention.cache.data, INT_MAX, kRowBytes, params.box_rows, &params.cache);
   const int blocks =
       work.is_decode() ? work.decode.num_queues : std::min(stream.multiprocessors, work.prefill.num_groups);
-  const auto kernel =
-      attention.cache.is_fp8 ? HopperLatentAttention<true, 0> : HopperLatentAttention<false, 0>;
+  const auto kernel = attention.cache.is_fp8 ? HopperLatentAttention<true> : HopperLatentAttention<false>;
   if (!error) error = Launch(kernel, {dim3(blocks), kThreads, kSharedBytes}, params, stream);
   if (error || !work.is_decode()) return error;
   return Launch(MergeLatentPartials,

@@ -67,24 +67,29 @@ class FoldedPieces {
   template <bool kIsLast>
   __device__ void Add(Team& team, float* partials, int queries, bool follows) {
     if (!__any_sync(kAllLanes, QueryOf(0) < queries)) return;
-    Means means[2];
-    Pack(team, 0, means[0]);
-    Pack(team, 1, means[1]);
-    const Total totals[2] = {team.total(0), team.total(1)};
     // A query that does not exist reads another's partial, and stores nothing.
     float* const own[2] = {partials + min(QueryOf(0), queries - 1) * kLatentPartialFloats,
                            partials + min(QueryOf(1), queries - 1) * kLatentPartialFloats};
-    if (follows) {
-      uint4 stored[2][kChunks];
+    const Total totals[2] = {team.total(0), team.total(1)};
+    Means means[2];
+    uint4 stored[2][kChunks] = {};
 #pragma unroll
-      for (int i = 0; i < 2 * kChunks; ++i)
-        stored[i / kChunks][i % kChunks] = __ldcg(ChunkOf(own[i / kChunks], i % kChunks));
+    for (int slot = 0; slot < 2; ++slot) {
 #pragma unroll
-      for (int slot = 0; slot < 2; ++slot) FoldIn(stored[slot], totals[slot], slot, means[slot]);
+      for (int i = 0; i < kChunks; ++i) {
+        if (follows) stored[slot][i] = __ldcg(ChunkOf(own[slot], i));
+      }
+      // Keeps ptxas from putting the loads off.
+      __syncwarp();
+      Pack(team, slot, means[slot]);
     }
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
-      if (!follows) totals_[slot] = totals[slot];
+      if (follows) {
+        FoldIn(stored[slot], totals[slot], slot, means[slot]);
+      } else {
+        totals_[slot] = totals[slot];
+      }
       if constexpr (kIsLast) {
         Unpack(means[slot], slot, team);
       } else if (QueryOf(slot) < queries) {
@@ -151,21 +156,20 @@ class MergedColumns {
   // Folds `count` partials, which are `stride` floats apart. Whole warps call it.
   __device__ MergedColumns(const float* partials, int count, int stride, int thread) : thread_(thread) {
     for (int first = 0; first < count; first += kBatch, partials += kBatch * stride) {
+      const auto* own = reinterpret_cast<const uint2*>(partials) + thread;
       // Lane i holds the total of partial i.
-      float2 totals = {};
+      float2 totals = {kNoScore, 0};
       if (Lane() < min(count - first, kBatch))
         totals = *reinterpret_cast<const float2*>(partials + Lane() * stride + kTotalAt);
       uint2 means[kBatch] = {};
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + i < count)
-          means[i] = __ldcg(reinterpret_cast<const uint2*>(partials + i * stride) + thread);
+      for (int i = 0; i < kBatch; ++i, own += stride / 2) {
+        if (first + i < count) means[i] = __ldcg(own);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (i % 4 == 0 && first + i >= count) break;
-        const float base = __shfl_sync(kAllLanes, totals.x, i);
-        const Fold fold(total_, {first + i < count ? base : kNoScore, __shfl_sync(kAllLanes, totals.y, i)});
+        const Fold fold(total_, {__shfl_sync(kAllLanes, totals.x, i), __shfl_sync(kAllLanes, totals.y, i)});
         total_ = fold.total();
         means_ = {fold(means_.x, means[i].x), fold(means_.y, means[i].y)};
       }

@@ -3,6 +3,7 @@
 // tile and hands the weights to the second. Whoever fetches queries and tiles is no concern here.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 
@@ -65,19 +66,23 @@ struct Total {
 
   // A score that has no value, and is not multiplied by the scale. It comes last.
   __device__ void AddSink(float sink) { weight += Exp2(sink * static_cast<float>(M_LOG2E) - base); }
-  __device__ float InverseWeight() const { return weight > 0 ? __fdividef(1, weight) : 0; }
+
+  // Finite even if nothing was seen, and without the branches of a division.
+  __device__ float InverseWeight() const {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(fmaxf(weight, FLT_MIN)));
+    return inverse;
+  }
 };
 
-// One warpgroup's columns of a softmax over a run of tiles. The leader may hold the start of its queries in
-// registers, 4 for each of kHeldSteps, which spares shared memory and changes no bit.
-template <int kWidth, bool kLeads, int kHeldSteps = 0>
+// One warpgroup's columns of a softmax over a run of tiles.
+template <int kWidth, bool kLeads>
 class Team {
   // The base follows the largest score only once that leads it by this many powers of two. The sums then
   // seldom need shrinking.
   static constexpr float kLargestLead = 8;
   static constexpr int kSteps = kRows / 16;
   using Scores = float[kRows / 8][4];
-  using HeldQueries = uint32_t[kHeldSteps > 0 ? kHeldSteps : 1][4];
   using Weights = uint32_t[kSteps][4];
 
  public:
@@ -96,8 +101,7 @@ class Team {
     totals_[0] = totals_[1] = {};
 #pragma unroll
     for (int i = 0; i < 4 * kColumnTiles; ++i) sum(i % 2, i / 4, i / 2 % 2) = 0;
-    HeldQueries held;
-    if (kLeads && count > 0) TakeQueries(held);
+    if (kLeads && count > 0) queries_.WaitUntilFull();
 #pragma unroll 1
     for (int tile = 0; tile < count; ++tile) {
       const float bases[2] = {totals_[0].base, totals_[1].base};
@@ -105,7 +109,7 @@ class Team {
       tiles_.WaitUntilFull();
       if constexpr (kLeads) {
         Scores scores;
-        StartScores(held, scores);
+        StartScores(scores);
         const uint64_t seen[2] = {visible(tile, 0), visible(tile, 1)};
         WaitForProducts<0>(scores);
         if (ends_queries && tile == count - 1) queries_.FinishReading();
@@ -143,27 +147,14 @@ class Team {
   }
 
  private:
-  __device__ void TakeQueries(HeldQueries& held) const {
-    queries_.WaitUntilFull();
-    const int row = threadIdx.x % kWarpgroupThreads / kWarpSize * 16 + Lane() % 16;
-#pragma unroll
-    for (int step = 0; step < kHeldSteps; ++step) {
-      LoadMatrices(held[step], queries_.buffer() + TileOffset(row, 2 * step + Lane() / 16));
-    }
-  }
-
-  __device__ void StartScores(const HeldQueries& held, Scores& scores) const {
+  __device__ void StartScores(Scores& scores) const {
     const PanelOperand queries{queries_.buffer()};
     const PanelOperand keys{tiles_.buffer()};
     OpenProductGroup();
 #pragma unroll
     for (int column = 0; column < kWidth; column += 16) {
       const int offset = column / kPanelColumns * kPanelBytes + column % kPanelColumns * sizeof(Bf16);
-      if (column < 16 * kHeldSteps) {
-        StartProduct<Along::kRows>(scores, held[column / 16], keys.Descriptor(offset), column > 0);
-      } else {
-        StartSharedProduct<false>(scores, queries.Descriptor(offset), keys.Descriptor(offset), column > 0);
-      }
+      StartSharedProduct<false>(scores, queries.Descriptor(offset), keys.Descriptor(offset), column > 0);
     }
     CloseProductGroup();
   }
