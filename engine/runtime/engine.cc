@@ -1,6 +1,7 @@
 #include "engine/api/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -205,6 +206,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     const bool ok = result.ok();
     if (ok) masks_.Complete(*result);
     Post([this, result = std::move(result)]() mutable {
+      --steps_in_flight_;
       failure_.Update(result.status());
       if (result.ok()) core_.OnStepDone(*std::move(result));
     });
@@ -226,14 +228,24 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   void Post(Event event) {
     const std::scoped_lock lock(mutex_);
     mailbox_.push_back(std::move(event));
+    has_mail_ = true;
     wake_.notify_one();
   }
 
+  // Whether the host's delays are a share of its time that counts.
+  bool IsBrief(const StepPlan& step) const { return loaded_.device.is_gpu && !step.spans.back().is_prompt; }
+
   // Empty if the core's tick came first.
   std::vector<Event> TakeEvents(const std::stop_token& stop) {
+    const auto tick = std::chrono::steady_clock::now() + std::chrono::duration<double>(core_.tick_seconds());
+    // With no step queued behind the running one, as when drafts are checked, a GPU would idle while this
+    // thread woke.
+    if (steps_in_flight_ == 1 && last_step_is_brief_) {
+      while (!has_mail_ && std::chrono::steady_clock::now() < tick) std::this_thread::yield();
+    }
     std::unique_lock lock(mutex_);
-    wake_.wait_for(lock, stop, std::chrono::duration<double>(core_.tick_seconds()),
-                   [this] { return !mailbox_.empty(); });
+    wake_.wait_until(lock, stop, tick, [this] { return !mailbox_.empty(); });
+    has_mail_ = false;
     return std::exchange(mailbox_, {});
   }
 
@@ -246,6 +258,11 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   }
 
   absl::Status Apply(Effects effects) {
+    std::ranges::move(effects.steps, std::back_inserter(unlaunched_));
+    // An idle GPU comes first, if a graph can start it at once.
+    if (steps_in_flight_ == 0 && !unlaunched_.empty() && IsBrief(unlaunched_.back())) {
+      ABSL_RETURN_IF_ERROR(LaunchSteps());
+    }
     for (HostCopies& copies : effects.host_copies) {
       copier_->Post([this, copies = std::move(copies)]() mutable { return RunCopies(std::move(copies)); });
     }
@@ -261,9 +278,8 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     }
     if (!effects.cache_events.empty()) listener_.OnCacheEvents(effects.cache_events);
     if (!effects.outputs.empty()) listener_.OnOutputs(std::move(effects.outputs));
-    // Last, since launching a prompt takes a while, and the device is usually still busy with the step
-    // before.
-    std::ranges::move(effects.steps, std::back_inserter(unlaunched_));
+    // Otherwise last, since launching a prompt takes a while, and the device is usually still busy with the
+    // step before.
     return LaunchSteps();
   }
 
@@ -271,8 +287,10 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   absl::Status LaunchSteps() {
     for (; !unlaunched_.empty() && !owes_masks_; unlaunched_.pop_front()) {
       std::vector<MaskOrder> orders = std::move(unlaunched_.front().masks);
+      last_step_is_brief_ = IsBrief(unlaunched_.front());
       loaded_.group->ShareStep(unlaunched_.front());
       ABSL_RETURN_IF_ERROR(loaded_.backend->Launch(std::move(unlaunched_.front())));
+      ++steps_in_flight_;
       owes_masks_ = !orders.empty();
       if (owes_masks_)
         waiter_.Post([this, orders = std::move(orders)]() mutable { return SupplyMasks(orders); });
@@ -295,6 +313,8 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   WorkerCore core_;
   absl::Status failure_;
   std::deque<StepPlan> unlaunched_;
+  int steps_in_flight_ = 0;
+  bool last_step_is_brief_ = false;
   bool owes_masks_ = false;
 
   MaskWriter masks_;  // The waiter's thread only.
@@ -302,6 +322,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   mutable std::mutex mutex_;  // Guards the next two.
   std::vector<Event> mailbox_;
   WorkerStats stats_;
+  std::atomic<bool> has_mail_ = false;
   std::condition_variable_any wake_;
 
   // These run threads. They are declared last, so that they stop first.

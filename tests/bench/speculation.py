@@ -97,11 +97,14 @@ def compare(title: str, routers: dict[str, Router], rounds: int, speed: Callable
 
 
 def run(options: argparse.Namespace, routers: dict[str, Router]) -> None:
+    # The gaps of `verify` are its steps. Its time for each token would also count the other streams' prompts.
+    figure = "median_itl_ms" if options.case == "verify" else "median_tpot_ms"
+
     def load(streams: int, prompt: int, output: int, temperature: float) -> Callable[[Router, int], float]:
         flags = [f"--num-prompts={streams}", f"--input-len={prompt}", f"--output-len={output}"]
         flags += [f"--temperature={temperature}"]
         return lambda router, seed: float(
-            1000 * streams / bench(options.bin_dir, router.url, [*flags, f"--seed={seed}"])["median_tpot_ms"]
+            1000 * streams / bench(options.bin_dir, router.url, [*flags, f"--seed={seed}"])[figure]
         )
 
     if options.case in ("edit", "prose"):

@@ -34,6 +34,8 @@ absl::Status Products::Prepare(const ProductShape& shape, const ProductUse& use)
   ProductTrial trial(*cublas_, stream_, use, *probe);
   std::map<int, Choice>& choices = choices_[shape];
   for (int rows = 4; rows <= kMaxFewRows; rows *= 2) choices[rows] = {};
+  // Every thread block reads all of the input, so rows of padding cost time.
+  choices[(kMaxFewRows + kMinCublasRows) / 2] = {};
   for (int rows = kMinCublasRows; rows <= PaddedRows(use.max_rows); rows = PaddedRows(rows + 1))
     choices[rows] = {};
 

@@ -14,7 +14,7 @@ namespace baton::cuda {
 namespace {
 
 // Steps of generated rows alone replay a graph. Beyond these sizes, launching takes less time than computing.
-constexpr std::array kGraphRows = {4, 8, 16, 32, 64, 128, 192, 256, 320, 384, 448, 512};
+constexpr std::array kGraphRows = {4, 8, 16, 32, 40, 48, 64, 96, 128, 192, 256, 320, 384, 448, 512};
 
 // One row that uses every kernel apart from the other kind of attention.
 StepPlan WarmUpPlan(const KvLayout& layout, bool is_prompt, bool with_adapter) {
