@@ -18,6 +18,8 @@ namespace baton {
 namespace {
 
 constexpr int kLength = 400;
+// Some twenty roundings to bf16 lie between a token and its logits, each of up to 2^-8.
+constexpr double kRounding = 0.02;
 
 double RelativeDistance(const std::vector<float>& logits, const std::vector<float>& expected) {
   double errors = 0;
@@ -29,6 +31,21 @@ double RelativeDistance(const std::vector<float>& logits, const std::vector<floa
   return std::sqrt(errors / squares);
 }
 
+std::vector<float> Compute(const char* device, const ModelConfig& config, DType kv_type,
+                           SpanKind kind = SpanKind::kPrompt) {
+  std::vector<TokenId> tokens(kLength);
+  for (int i = 0; i < kLength; ++i) tokens[i] = i * i % 97 % config.vocab_size;
+  return ComputeLogits(device, config, nullptr, tokens, kind, kv_type).value();
+}
+
+void ExpectNear(const ModelConfig& config, DType kv_type, const std::vector<float>& expected, double bound) {
+  for (const SpanKind kind : {SpanKind::kPrompt, SpanKind::kGenerated}) {
+    const double distance = RelativeDistance(Compute("cuda", config, kv_type, kind), expected);
+    std::cout << "off by " << distance << ", of " << bound << " allowed\n";
+    EXPECT_LT(distance, bound);
+  }
+}
+
 using PublishedWidthsTest = testing::TestWithParam<std::tuple<std::string, DType>>;
 
 TEST_P(PublishedWidthsTest, TheGpuIsTheCpuUpToRounding) {
@@ -37,26 +54,26 @@ TEST_P(PublishedWidthsTest, TheGpuIsTheCpuUpToRounding) {
   const ScratchFolder folder(RecordedCase(name));
   const std::string widths = ReadTextFile(RecordedCase("../published_widths") / (name + ".json")).value();
   folder.Override("config.json", widths.substr(1, widths.rfind('}') - 1));
-  ASSERT_OK_AND_ASSIGN(ModelConfig config, LoadModelConfig(folder.path()));
-  std::vector<TokenId> tokens(kLength);
-  for (int i = 0; i < kLength; ++i) tokens[i] = i * i % 97 % config.vocab_size;
-  const auto compute = [&](const char* device, SpanKind kind) {
-    return ComputeLogits(device, config, nullptr, tokens, kind, kv_type);
-  };
+  ASSERT_OK_AND_ASSIGN(const ModelConfig sparse, LoadModelConfig(folder.path()));
+  ModelConfig dense = sparse;
+  if (dense.indexer) dense.indexer->top_k = 512;
 
-  ASSERT_OK_AND_ASSIGN(const std::vector<float> expected, compute("cpu", SpanKind::kPrompt));
-  ASSERT_OK_AND_ASSIGN(const std::vector<float> prompt, compute("cuda", SpanKind::kPrompt));
-  ASSERT_OK_AND_ASSIGN(const std::vector<float> generated, compute("cuda", SpanKind::kGenerated));
-  config.rope.theta *= 4;
-  ASSERT_OK_AND_ASSIGN(const std::vector<float> wrong, compute("cpu", SpanKind::kPrompt));
-  const double fault = RelativeDistance(wrong, expected);
-  for (const std::vector<float>* logits : {&prompt, &generated}) {
-    const double distance = RelativeDistance(*logits, expected);
-    std::cout << "off by " << distance << ", where wrong angles are off by " << fault << '\n';
-    EXPECT_LT(distance, fault / 2);
-    // Some twenty roundings to bf16 lie between a token and its logits, each of up to 2^-8.
-    EXPECT_LT(distance, 0.02);
-  }
+  // An FP8 value that a rounding tips to its neighbour is off by as much as quantising makes all of them.
+  const std::vector<float> expected = Compute("cpu", dense, kv_type);
+  const double rounding = kRounding + RelativeDistance(Compute("cpu", dense, DType::kBf16), expected);
+  ExpectNear(dense, kv_type, expected, rounding);
+  ModelConfig wrong = dense;
+  wrong.rope.theta *= 4;
+  EXPECT_GT(RelativeDistance(Compute("cpu", wrong, kv_type), expected), rounding);
+  if (!sparse.indexer) return;
+
+  // Rounding may also exchange the last chosen row for the next, which changes two rows of a query's.
+  const std::vector<float> chosen = Compute("cpu", sparse, kv_type);
+  ModelConfig fewer = sparse;
+  fewer.indexer->top_k -= 2;
+  const double bound = rounding + RelativeDistance(Compute("cpu", fewer, kv_type), chosen);
+  ExpectNear(sparse, kv_type, chosen, bound);
+  EXPECT_GT(RelativeDistance(expected, chosen), bound);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, PublishedWidthsTest,
