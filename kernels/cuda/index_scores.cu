@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/bulk_copy.cuh"
 #include "kernels/cuda/index_scores.h"
-#include "kernels/cuda/ring.cuh"
+#include "kernels/cuda/product_tile.cuh"
 #include "kernels/cuda/row_cache.cuh"
 
 namespace baton::cuda {
@@ -18,12 +18,10 @@ constexpr int kSteps = kMaxIndexWidth / 16;
 
 constexpr int kBuffers = 6;
 constexpr int kBufferBytes = BlocksFor(sizeof(IndexQuery), kPanelAlignment) * kPanelAlignment;
-using QueryRing = Ring<kBuffers>;
 // One key in bf16, or two in FP8. The extra chunk spreads neighbouring keys over the banks, and holds scales.
 constexpr int kStagedKeyBytes = kMaxIndexWidth * sizeof(Bf16) + 16;
-constexpr int kKeysOffset = kBuffers * kBufferBytes;
-constexpr int kBarriersOffset = kKeysOffset + kIndexTileKeys * kStagedKeyBytes;
-constexpr int kSharedBytes = kPanelAlignment + kBarriersOffset + QueryRing::kBarrierBytes;
+constexpr int kKeysOffset = kBuffers * kBufferBytes + kPanelAlignment;  // Past the ring and its barriers.
+constexpr int kSharedBytes = kPanelAlignment + kKeysOffset + kIndexTileKeys * kStagedKeyBytes;
 
 template <typename T>
 __device__ T ReadShared(uint32_t address) {
@@ -182,7 +180,7 @@ class WarpKeys {
 };
 
 template <bool kIsFp8>
-__device__ void ScoreItems(const IndexScoresParams& params, QueryRing ring) {
+__device__ void ScoreItems(const IndexScoresParams& params, StageRing ring) {
   using Keys = WarpKeys<kIsFp8>;
   Items items(*params.plan);
   if (items.done()) return;
@@ -205,14 +203,16 @@ __device__ void ScoreItems(const IndexScoresParams& params, QueryRing ring) {
       const float score = keys.Score(ring.buffer());
       const auto places = ReadShared<ScoredPlaces>(ring.buffer() + offsetof(IndexQuery, places));
       float* const scores = ReadShared<float*>(ring.buffer() + offsetof(IndexQuery, scores));
-      ring.FinishReading();
+      // Every lane has read the buffer itself, so every lane releases it.
+      ring.emptied().Arrive();
+      ring.Advance();
       if (static_cast<unsigned>(key - places.first) < places.count)
         __stcg(scores + key - places.first, score);
     }
   }
 }
 
-__device__ void FetchQueries(const IndexScoresParams& params, QueryRing ring) {
+__device__ void FetchQueries(const IndexScoresParams& params, StageRing ring) {
   for (Items items(*params.plan); !items.done(); items.Advance()) {
     const IndexQuery* query = params.queries + items.run().first_row;
     for (int rows = items.run().rows; Lane() == 0 && rows > 0; --rows, ring.Advance()) {
@@ -226,8 +226,15 @@ __device__ void FetchQueries(const IndexScoresParams& params, QueryRing ring) {
 template <bool kIsFp8>
 __global__ void __launch_bounds__(kThreads, 1) IndexScores(const __grid_constant__ IndexScoresParams params) {
   if constexpr (kCompilingForHopper) {
-    const QueryRing ring(AlignedShared(0), kBufferBytes, AlignedShared(kBarriersOffset));
-    if (threadIdx.x == kIndexTileKeys) ring.Initialise(1, kIndexTileKeys / kWarpSize);
+    const StageRing ring(kBuffers, kBufferBytes);
+    if (threadIdx.x == kIndexTileKeys) {
+      StageRing each = ring;
+      for (int i = 0; i < kBuffers; ++i, each.Advance()) {
+        each.filled().Initialise(1);
+        each.emptied().Initialise(kIndexTileKeys);
+      }
+      ShowWritesToEngines();
+    }
     __syncthreads();
     WaitForEarlierKernels();
     LetNextKernelStart();
