@@ -43,7 +43,8 @@ class Columns {
 
   __device__ Columns(const RopeAndCacheParams& params, RowPlace place)
       : params_(params),
-        place_(place),
+        block_(place.block),
+        token_(place.position % params.cache.tokens_per_block),
         lanes_(LanesPerHead(params.heads.head_dim, kValues)),
         column_(threadIdx.x % lanes_ * kValues) {}
 
@@ -58,13 +59,13 @@ class Columns {
     return {Part::kValue, head - num_heads - num_kv_heads};
   }
 
-  __device__ void LoadAngles() {
+  __device__ void LoadAngles(int position) {
     const int pairs = params_.rotary_dim / 2;
     const int distance = params_.pair_distance > 0 ? params_.pair_distance : pairs;
     const int pair = column_ < distance ? column_ : column_ - distance;
     if (pair >= pairs) return;
     to_partner_ = (column_ < distance ? distance : -distance) / kValues;
-    const float* angles = params_.cos_sin + int64_t{place_.position} * params_.rotary_dim + pair;
+    const float* angles = params_.cos_sin + int64_t{position} * params_.rotary_dim + pair;
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) {
       cos_[c] = LoadFloats(angles + c * kChunkValues);
@@ -120,7 +121,7 @@ class Columns {
     const float largest = cache.format == KvFormat::kNvfp4 ? LargestOfRun(values) : 0;
     if (head.part == Part::kNone) return;
     const bool is_value = head.part == Part::kValue;
-    const unsigned row = place_.position % cache.tokens_per_block + (is_value ? cache.tokens_per_block : 0);
+    const unsigned row = token_ + (is_value ? cache.tokens_per_block : 0);
     const float scale = is_value ? cache.value_scale : cache.key_scale;
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) {
@@ -128,9 +129,9 @@ class Columns {
       if (head.part == Part::kQuery) {
         StorePacked(source + c * kChunkValues, Pack(values[c]));
       } else if (cache.format == KvFormat::kBf16) {
-        StorePacked(cache.Keys<Bf16>(place_.block, head.index) + offset, Pack(values[c]));
+        StorePacked(cache.Keys<Bf16>(block_, head.index) + offset, Pack(values[c]));
       } else if (cache.format == KvFormat::kFp8) {
-        StoreFp8(cache.Keys<Fp8>(place_.block, head.index) + offset, values[c], scale);
+        StoreFp8(cache.Keys<Fp8>(block_, head.index) + offset, values[c], scale);
       } else {
         StoreNvfp4(head.index, row, column_ + c * kChunkValues, values[c], largest, scale);
       }
@@ -153,7 +154,7 @@ class Columns {
     const int head_dim = params_.heads.head_dim;
     const unsigned token = row % kBlockTokenMultiple;
     uint8_t* tokens =
-        cache.At(place_.block * cache.block_stride + kv_head * cache.head_stride + (row - token) * head_dim);
+        cache.At(block_ * cache.block_stride + kv_head * cache.head_stride + (row - token) * head_dim);
     const unsigned value = token * head_dim + column;
     const Fp8 scale = Nvfp4Scale(largest, global_scale);
     *reinterpret_cast<uint32_t*>(tokens + Nvfp4CodesAt(value)) = Nvfp4Codes(chunk, scale, global_scale);
@@ -161,7 +162,8 @@ class Columns {
   }
 
   const RopeAndCacheParams& params_;
-  RowPlace place_;
+  int block_;
+  int token_;  // Within the block.
   int lanes_;
   int column_;
   int to_partner_ = 0;  // In lanes. Zero if these columns are not rotated.
@@ -180,10 +182,11 @@ __global__ void __launch_bounds__(kThreads, 4 / kChunks)
   if (row >= places.size) return WaitForEarlierKernels();
 
   const auto [num_heads, num_kv_heads, head_dim] = params.heads;
-  Columns<kChunks> columns(params, places.data[row]);
+  const RowPlace place = places.data[row];
+  Columns<kChunks> columns(params, place);
   const int heads_at_once = gridDim.y * kThreads / columns.lanes();
   const int first_head = (blockIdx.y * kThreads + threadIdx.x) / columns.lanes();
-  if (columns.Find(first_head).is_rotated()) columns.LoadAngles();
+  if (columns.Find(first_head).is_rotated()) columns.LoadAngles(place.position);
   WaitForEarlierKernels();
 
   Bf16* source =

@@ -163,11 +163,16 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
 
   AttentionParams Stage(const std::vector<Range>& ranges, std::vector<AttentionSpan>& spans) {
     const int block_tokens = GetParam().block_tokens;
-    int num_blocks = 1;
-    for (const Range& range : ranges) num_blocks += CeilDiv(range.end, block_tokens);
-    std::vector<int32_t> tables(num_blocks);
-    std::iota(tables.begin(), tables.end(), 0);
-    std::ranges::shuffle(tables, random());
+    std::vector<int32_t> tables;  // Blocks before the window are gone.
+    for (const Range& range : ranges) {
+      for (int block = 0; block < CeilDiv(range.end, block_tokens); ++block)
+        tables.push_back(block < FirstVisible(range.first) / block_tokens ? -1 : 0);
+    }
+    const int64_t num_blocks = 1 + std::ranges::count(tables, 0);
+    std::vector<int32_t> blocks(num_blocks);
+    std::iota(blocks.begin(), blocks.end(), 0);
+    std::ranges::shuffle(blocks, random());
+    for (int next = 0; int32_t& block : tables) block = block < 0 ? block : blocks[next++];
 
     const int64_t head_stride = int64_t{2} * block_tokens * heads().head_dim;
     std::vector pool(num_blocks * heads().num_kv_heads * head_stride, kNan);
@@ -202,10 +207,9 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
             GetParam().has_sinks ? Upload(sinks_) : nullptr};
   }
 
-  void FillCache(const Range& range, std::span<int32_t> table, const LayerCache& cache) const {
+  void FillCache(const Range& range, std::span<const int32_t> table, const LayerCache& cache) const {
     const auto [num_heads, num_kv_heads, dim] = heads();
     const int block_tokens = cache.tokens_per_block;
-    std::fill_n(table.begin(), FirstVisible(range.first) / block_tokens, -1);
     for (int position = FirstVisible(range.first); position < range.end; ++position) {
       for (int head = 0; head < 2 * num_kv_heads; ++head) {
         const int row = position % block_tokens + head / num_kv_heads * block_tokens;
@@ -292,15 +296,15 @@ INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
 INSTANTIATE_TEST_SUITE_P(OtherHeads, AttentionTest,
                          testing::Values(Shape{{3, 1, 80}, 48}, Shape{{4, 2, 112}, 16, 300},
                                          Shape{{2, 1, 16}, 32}, Shape{{1, 1, 192}, 64, 37},
-                                         Shape{{5, 1, 256}, 64, 300}, Shape{{4, 1, 512}, 48}));
+                                         Shape{{5, 1, 256}, 64, 300}, Shape{{4, 1, 512}, 48, 700}));
 
 INSTANTIATE_TEST_SUITE_P(
     Quantised, AttentionTest,
     testing::Values(Shape{{8, 2, 128}, 64, kNoWindow, kFp8}, Shape{{3, 1, 64}, 16, 300, kFp8},
-                    Shape{{7, 1, 32}, 48, 37, kFp8}, Shape{{2, 2, 96}, 128, kNoWindow, kFp8},
-                    Shape{{2, 1, 256}, 32, kNoWindow, kFp8}, Shape{{7, 1, 128}, 48, 37, kFp8},
+                    Shape{{7, 1, 32}, 48, 37, kFp8}, Shape{{2, 1, 96}, 128, kNoWindow, kFp8},
+                    Shape{{2, 1, 256}, 32, 700, kFp8}, Shape{{7, 1, 128}, 48, 37, kFp8},
                     Shape{{2, 1, 112}, 16, 300, kFp8}, Shape{{2, 1, 512}, 32, 300, kFp8},
-                    Shape{{4, 2, 128}, 64, kNoWindow, kNvfp4}, Shape{{3, 1, 64}, 16, 300, kNvfp4},
+                    Shape{{4, 2, 128}, 64, 700, kNvfp4}, Shape{{3, 1, 64}, 16, 300, kNvfp4},
                     Shape{{7, 1, 32}, 48, 37, kNvfp4}, Shape{{2, 1, 80}, 32, 700, kNvfp4},
                     Shape{{2, 1, 512}, 16, 300, kNvfp4}));
 
