@@ -13,7 +13,14 @@ namespace {
 template <typename T, typename Kind>
 concept Is = std::is_same_v<std::remove_const_t<T>, Kind>;
 
-// Of the structs that are not plain bytes.
+// Whether any bytes are a value of it.
+template <typename T>
+constexpr bool kIsPlain = std::is_trivially_copyable_v<T> && !Is<T, bool> && !Is<T, Span>;
+
+// Of the other structs.
+auto Fields(Is<Span> auto& m) {
+  return std::tie(m.first_row, m.num_rows, m.first_position, m.is_prompt, m.adapter);
+}
 auto Fields(Is<Gathered> auto& m) { return std::tie(m.parts); }
 auto Fields(Is<Farewell> auto& m) { return std::tie(m.error); }
 auto Fields(Is<BlockTables> auto& m) { return std::tie(m.starts, m.blocks); }
@@ -30,12 +37,11 @@ template <typename T>
 void Write(const T& value, std::string& out) {
   if constexpr (std::is_empty_v<T>) {
     return;
-  } else if constexpr (std::is_trivially_copyable_v<T>) {
+  } else if constexpr (kIsPlain<T> || Is<T, bool>) {
     out.append(reinterpret_cast<const char*>(&value), sizeof(value));
   } else if constexpr (!std::ranges::range<T>) {
     std::apply([&](const auto&... fields) { (Write(fields, out), ...); }, Fields(value));
-  } else if constexpr (Write(uint64_t{value.size()}, out);
-                       std::is_trivially_copyable_v<typename T::value_type>) {
+  } else if constexpr (Write(uint64_t{value.size()}, out); kIsPlain<typename T::value_type>) {
     out.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof(typename T::value_type));
   } else {
     for (const auto& item : value) Write(item, out);
@@ -52,7 +58,12 @@ template <typename T>
 bool Read(std::string_view& in, T& value) {
   if constexpr (std::is_empty_v<T>) {
     return true;
-  } else if constexpr (std::is_trivially_copyable_v<T>) {
+  } else if constexpr (Is<T, bool>) {
+    uint8_t byte = 0;
+    if (!Read(in, byte)) return false;
+    value = byte != 0;
+    return true;
+  } else if constexpr (kIsPlain<T>) {
     return Take(in, &value, sizeof(value));
   } else if constexpr (!std::ranges::range<T>) {
     return std::apply([&](auto&... fields) { return (Read(in, fields) && ...); }, Fields(value));
@@ -60,7 +71,7 @@ bool Read(std::string_view& in, T& value) {
     uint64_t size = 0;
     if (!Read(in, size) || size > in.size()) return false;
     value.resize(size);
-    if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
+    if constexpr (kIsPlain<typename T::value_type>) {
       return Take(in, value.data(), size * sizeof(typename T::value_type));
     } else {
       return std::ranges::all_of(value, [&](auto& item) { return Read(in, item); });
