@@ -55,9 +55,10 @@ TEST_F(PublishedConfigsTest, DeepseeksCachesHaveThePublishedSizes) {
     return bytes;
   };
   EXPECT_THAT(bytes_for_128("deepseek-ai--DeepSeek-V3.2"), testing::ElementsAre(128 * 61 * (656 + 132)));
-  // The compressed rows; the parts of runs of 4; the window, with the parts of runs of 128.
+  // The compressed rows, a lone one padded to 16 bytes; the parts of runs of 4; the window, with the parts of
+  // runs of 128.
   EXPECT_THAT(bytes_for_128("deepseek-ai--DeepSeek-V4-Flash"),
-              testing::ElementsAre(21 * 32 * (584 + 132) + 20 * 584, 128 * 21 * 2 * 4 * (512 + 128),
+              testing::ElementsAre(21 * 32 * (584 + 132) + 20 * (584 + 8), 128 * 21 * 2 * 4 * (512 + 128),
                                    128 * (43 * 584 + 20 * 2 * 2 * 512)));
 }
 

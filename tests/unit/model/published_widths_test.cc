@@ -64,6 +64,7 @@ TEST_P(PublishedWidthsTest, TheGpuIsTheCpuUpToRounding) {
   ExpectNear(dense, kv_type, expected, rounding);
   ModelConfig wrong = dense;
   wrong.rope.theta *= 4;
+  if (wrong.compressed) wrong.compressed->plain_rope.theta /= 100;
   EXPECT_GT(RelativeDistance(Compute("cpu", wrong, kv_type), expected), rounding);
   if (!sparse.indexer) return;
 
