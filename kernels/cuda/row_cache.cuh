@@ -12,6 +12,10 @@ namespace baton::cuda {
 
 __device__ inline float ScaleOfExponent(uint32_t byte) { return __uint_as_float(byte << 23); }
 
+__device__ inline unsigned LastPosition(const RowCache& cache, int row) {
+  return (row + 1) * cache.ratio - 1;
+}
+
 // The loads are of words, which is all that a row's alignment allows in general.
 struct CachedRow {
   std::byte* start;
@@ -26,7 +30,7 @@ struct CachedRow {
 
   // Of the sequence that has the block table `table`.
   static __device__ CachedRow Find(const RowCache& cache, const int32_t* table, int row) {
-    const unsigned position = (row + 1) * cache.ratio - 1;
+    const unsigned position = LastPosition(cache, row);
     return InBlock(cache, table[position / cache.tokens_per_block], position);
   }
 

@@ -14,8 +14,10 @@ inline constexpr int kMaxSparseWidth = 576;
 inline constexpr int kMaxSparseValueWidth = 512;
 
 struct SparseAttentionParams {
-  Bf16* queries = nullptr;  // [row][head][width]. Each head's output replaces the start of its query.
+  const Bf16* queries = nullptr;  // [row][head][width]
+  Bf16* out = nullptr;  // Likewise, of which the first `value_width` are written. It may be `queries`.
   int rows = 0;
+  int generated_rows = 0;  // They come first, and their last bits may differ from a prompt row's.
   const DeviceList<RowPlace>* places = nullptr;  // Rows beyond the list are padding, and are left alone.
   int heads = 0;
   int value_width = 0;
@@ -33,11 +35,15 @@ struct SparseAttentionParams {
   int window = 0;  // Of the near rows.
   bool hides_first_position = false;
 
+  float* workspace = nullptr;  // Of SparseWorkspaceFloats.
+
   // For what the far and the near rows have in common.
   BATON_HOST_DEVICE const RowCache& format() const {
     return far.block_tables != nullptr ? far.cache : near.cache;
   }
 };
+
+int64_t SparseWorkspaceFloats(Stream stream);
 
 // Takes Hopper's own kernel where there is one for the shape, and otherwise the portable one. Their last bits
 // differ.

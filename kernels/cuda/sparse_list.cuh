@@ -36,9 +36,15 @@ class SparseList {
 
   __device__ int size() const { return far_rows_ + near_rows_; }
 
-  __device__ CachedRow operator[](int i) const {
-    if (i >= far_rows_) return CachedRow::Find(params_.near.cache, near_table_, first_near_ + i - far_rows_);
-    return CachedRow::Find(params_.far.cache, far_table_, chosen_ != nullptr ? chosen_[i] : i);
+  // Where row i comes from.
+  __device__ const RowCache& CacheOf(int i) const {
+    return i < far_rows_ ? params_.far.cache : params_.near.cache;
+  }
+  __device__ const int32_t* TableOf(int i) const { return i < far_rows_ ? far_table_ : near_table_; }
+  __device__ int NumberOf(int i) const {
+    int number = i < far_rows_ ? i : first_near_ + i - far_rows_;
+    if (i < far_rows_ && chosen_ != nullptr) number = chosen_[i];
+    return number;
   }
 
  private:

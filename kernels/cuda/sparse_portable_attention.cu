@@ -21,9 +21,9 @@ __global__ void __launch_bounds__(RowAttentionCore::kThreads)
 
   const RowCache& format = params.format();
   const int first_head = blockIdx.y * HeadRun::kMaxHeads;
-  Bf16* const queries = params.queries + (int64_t{row} * params.heads + first_head) * format.width;
-  RowAttentionCore core({.queries = queries,
-                         .out = queries,
+  const int64_t offset = (int64_t{row} * params.heads + first_head) * format.width;
+  RowAttentionCore core({.queries = params.queries + offset,
+                         .out = params.out + offset,
                          .out_stride = format.width,
                          .heads = min(HeadRun::kMaxHeads, params.heads - first_head),
                          .width = format.width,
@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(RowAttentionCore::kThreads)
                          .scale = params.scale,
                          .sinks = params.sinks != nullptr ? params.sinks + first_head : nullptr});
   core.Attend(list.size(), [&](int i) {
-    return [&format, cached = list[i]](int column) { return Pack(cached.Values(format, column)); };
+    return [&format, cached = CachedRow::Find(list.CacheOf(i), list.TableOf(i), list.NumberOf(i))](
+               int column) { return Pack(cached.Values(format, column)); };
   });
 }
 
@@ -42,10 +43,6 @@ cudaError_t LaunchPortableSparseAttention(const SparseAttentionParams& params, S
   return Launch(PortableSparseAttention,
                 {grid, RowAttentionCore::kThreads, RowAttentionCore::SharedBytes(params.format().width)},
                 params, stream);
-}
-
-cudaError_t LaunchSparseAttention(const SparseAttentionParams& params, Stream stream) {
-  return LaunchPortableSparseAttention(params, stream);
 }
 
 }  // namespace baton::cuda

@@ -42,6 +42,7 @@ void RowOps::SurveyAttendToRows(const RowAttention& attention, Activation querie
   survey.RequireMultiple("the width of the queries", queries.width, attention.width);
   if (attention.sinks)
     survey.RequireEqual("the number of sinks", attention.sinks->size, queries.width / attention.width);
+  survey.NeedScratch(SparseWorkspaceFloats(survey.stream()) * int64_t{sizeof(float)});
 }
 
 absl::Status RowOps::Allocate(const BackendOptions& /*options*/, DeviceArena& /*arena*/, Stream /*stream*/) {
@@ -67,12 +68,15 @@ void RowOps::EnqueuePool(const Pooling& pooling, Activation out, Pass& pass) {
 
 void RowOps::EnqueueAttendToRows(const RowAttention& attention, Activation queries, Pass& pass) {
   SparseAttentionParams params{.queries = Values(queries),
+                               .out = Values(queries),
                                .rows = pass.rows(),
+                               .generated_rows = pass.shape().generated_rows,
                                .heads = queries.width / attention.width,
                                .value_width = attention.value_width,
                                .scale = attention.scale,
                                .sinks = Floats(attention.sinks),
-                               .hides_first_position = attention.hides_first_position};
+                               .hides_first_position = attention.hides_first_position,
+                               .workspace = reinterpret_cast<float*>(pass.scratch())};
   if (attention.far) {
     params.places = &pass.lists(attention.far->group)->places;
     params.far = PagedRowsOf(*attention.far, pass);

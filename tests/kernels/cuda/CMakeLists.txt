@@ -1,1 +1,1 @@
-baton_test(cuda_kernels_test baton_backend_cuda baton_kernels_cpu baton_kernels_cuda baton_test_support)
+baton_test(cuda_kernels_test baton_backend_cpu baton_backend_cuda baton_kernels_cpu baton_kernels_cuda baton_test_support)
