@@ -77,9 +77,9 @@ cudaError_t LaunchPortablePrefillAttention(const PrefillAttentionParams& params,
 // Decode attention cuts every sequence into pieces at the same absolute positions, takes a softmax over each,
 // and folds the pieces from left to right. The arithmetic is the same whether one thread block folds them as
 // it goes or many store them for the merge. Early pieces are short so that one short sequence still spreads
-// out.
+// out. Later ones are longer because each that is stored costs traffic for every query, drafts included.
 BATON_HOST_DEVICE constexpr int EndOfPiece(int tile) {
-  return (tile | (tile < 64 ? 1 : tile < 512 ? 3 : 7)) + 1;
+  return (tile | (tile < 16 ? 1 : tile < 512 ? 3 : 7)) + 1;
 }
 
 // A run of pieces for one group.

@@ -268,9 +268,9 @@ TEST_P(AttentionTest, PrefillFollowsScoresThatKeepGrowing) {
   }
 }
 
-// Past 4,096 positions, pieces are longer.
+// Past 1,024 positions, pieces are longer.
 TEST_P(AttentionTest, DecodeGivesTheSameBitsHoweverItIsSplit) {
-  constexpr int kLength = 4610;
+  constexpr int kLength = 2570;
   const int sequence = NewSequence(kLength);
   const std::vector<Bf16> unsplit = Attend(Kernel::kDecode, {{sequence, kLength - 5, kLength}}, kNoSplits);
   ExpectReference(Rows(unsplit, 4, 1), sequence, kLength - 1);
