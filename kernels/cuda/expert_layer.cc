@@ -19,10 +19,12 @@ class Workspace {
     // Only a table can choose an expert twice for one row.
     sorted_rows =
         router.rows * std::min(router.routing.chosen, router.table != nullptr ? kMaxExperts : router.held);
-    dispatch.tile_rows = ExpertTileRows(router.rows);
+    dispatch.tile_rows = std::min(ExpertTileRows(router.rows, params.gate_up.operands),
+                                  ExpertTileRows(router.rows, params.down.operands));
     dispatch.max_tiles = MaxExpertTiles(sorted_rows, router.held, dispatch.tile_rows);
     dispatch.choices = Take<ExpertChoice>(choices);
     dispatch.sources = Take<int32_t>(sorted_rows);
+    dispatch.turns = Take<int32_t>(2);
     dispatch.starts = Take<int32_t>(router.held + 1);
     dispatch.tiles = Take<ExpertRun>(MaxExpertTiles(sorted_rows, router.held, kFewExpertRows));
     const int64_t inner_values = int64_t{sorted_rows} * params.inner;

@@ -24,12 +24,12 @@ __device__ void MultiplyTile(const ExpertTileParams& params, const TilePlace& pl
 template <typename Tile>
 __device__ void MultiplyTiles(const ExpertTileParams& params, int team) {
   typename Tile::Stages ring = Tile::MakeRing();
+  PlaceRing places = Tile::MakePlaces();
   // In this order, so that later kernels may read the dispatch as soon as they start.
   WaitForEarlierKernels();
   LetNextKernelStart();
-  for (TileWalk walk(params); walk.has_tile();) {
-    MultiplyTile<Tile, kFewExpertRows, 64, 96, kManyExpertRows>(params, walk.Take<Tile::kRows>(), ring, team);
-  }
+  for (TilePlace place = places.Take(); place.rows > 0; place = places.Take())
+    MultiplyTile<Tile, kFewExpertRows, 64, 96, 128, 160, 192>(params, place, ring, team);
 }
 
 template <typename Tile>
@@ -38,15 +38,16 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
   if constexpr (kCompilingForHopper) {
     if (threadIdx.x == 0) {
       PrefetchMap(params.weight_map);
+      Tile::MakePlaces().Initialise();
       Tile::MakeRing().Initialise(TileFetcher<Tile>::kArrivals, Tile::kTeams * 4);
     }
     __syncthreads();
     const int team = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroupThreads, 0);
     if (team < Tile::kTeams) {
-      if constexpr (Tile::kTeams > 1) TakeRegisters<232>();
+      if constexpr (Tile::kTeams > 1) TakeRegisters<224>();
       MultiplyTiles<Tile>(params, team);
     } else {
-      if constexpr (Tile::kTeams > 1) GiveUpRegisters<40>();
+      if constexpr (Tile::kTeams > 1) GiveUpRegisters<56>();
       TileFetcher<Tile>::Run(params);
     }
   }
@@ -55,6 +56,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidentBlocks)
 template <typename Tile>
 cudaError_t LaunchTiles(const ExpertProductParams& product, Stream stream) {
   ExpertTileParams params{product};
+  params.is_swiglu = product.gating == Gating{};
   params.row_bytes = product.inputs * (Tile::kOperands == Operands::kBf16 ? sizeof(Bf16) : sizeof(Fp8));
   params.stages = BlocksFor(params.row_bytes, kPanelRowBytes);
   params.column_tiles = BlocksFor(product.outputs, kHalves * Tile::kHalfOutputs);
@@ -75,8 +77,8 @@ cudaError_t LaunchForOperands(const ExpertProductParams& params, Stream stream) 
   constexpr int kFewTeams = kOperands == Operands::kFp8Blocks ? 2 : 1;
   if (params.dispatch.tile_rows == kFewExpertRows)
     return LaunchTiles<ExpertTile<kFewTeams, kFewExpertRows, kOperands>>(params, stream);
-  if (params.dispatch.tile_rows != kManyExpertRows) return cudaErrorInvalidValue;
-  return LaunchTiles<ExpertTile<2, kManyExpertRows, kOperands>>(params, stream);
+  if (params.dispatch.tile_rows > TallestExpertTile(kOperands)) return cudaErrorInvalidValue;
+  return LaunchTiles<ExpertTile<2, TallestExpertTile(kOperands), kOperands>>(params, stream);
 }
 
 }  // namespace

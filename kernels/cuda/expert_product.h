@@ -10,10 +10,14 @@
 namespace baton::cuda {
 
 inline constexpr int kFewExpertRows = 16;
-inline constexpr int kManyExpertRows = 128;
 
-// The Dispatch::tile_rows that suits a step of so many rows.
-constexpr int ExpertTileRows(int rows) { return rows <= kFewExpertRows ? kFewExpertRows : kManyExpertRows; }
+// FP8 needs registers and shared memory for its scales.
+constexpr int TallestExpertTile(Operands operands) { return operands == Operands::kBf16 ? 192 : 128; }
+
+// The Dispatch::tile_rows that suits a step of so many rows. A lower multiple of 32 works too.
+constexpr int ExpertTileRows(int rows, Operands operands) {
+  return rows <= kFewExpertRows ? kFewExpertRows : TallestExpertTile(operands);
+}
 
 // `outputs` is of one expert. The weights, their scales and the bias are stacked, expert after expert, so
 // with block scales it is a multiple of kScaleBlock. `out` is bf16 and has the sorted rows. `rows` is not

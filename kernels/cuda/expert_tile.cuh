@@ -17,11 +17,76 @@ inline constexpr int kHalves = 2;
 
 struct ExpertTileParams : ExpertProductParams {
   CUtensorMap weight_map;
+  bool is_swiglu = false;
   int row_bytes = 0;
   int stages = 0;  // Of each tile.
   int column_tiles = 0;
   int tile_step = 0;  // In outputs, from a column tile to the next.
   int half_step = 0;  // Likewise from a tile's first half to its second.
+};
+
+__device__ inline uint4 LoadSharedWords(uint32_t address) {
+  uint4 words;
+  asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(address)
+               : "memory");
+  return words;
+}
+
+struct TilePlace {
+  int first_row;        // Sorted.
+  int16_t rows;         // Zero if there are no more tiles.
+  int16_t row_tiles;    // That have the same weights.
+  int first_output;     // Within the expert.
+  int first_of_expert;  // Its first row in the stack of weights.
+};
+
+// Tiles with the same weights have consecutive turns.
+__device__ inline TilePlace PlaceOfTurn(const ExpertTileParams& params, int turn) {
+  const int tile = turn / params.column_tiles;
+  if (tile >= params.dispatch.max_tiles) return {};
+  const int4 words = __ldcg(reinterpret_cast<const int4*>(params.dispatch.tiles + tile));
+  const ExpertRun run{words.x, words.y, words.z, words.w};
+  if (run.rows == 0) return {};
+  // Tiles of equal height waste less than full ones and a remainder, which would wait for its weights.
+  const int row_tiles = BlocksFor(run.rows, params.dispatch.tile_rows);
+  const int height = min(params.dispatch.tile_rows, BlocksFor(run.rows, row_tiles * 32) * 32);
+  const int within = turn - run.first_tile * params.column_tiles;
+  const int above = within % row_tiles * height;
+  return {run.first_row + above, static_cast<int16_t>(min(height, run.rows - above)),
+          static_cast<int16_t>(row_tiles), within / row_tiles * params.tile_step,
+          run.expert * params.outputs};
+}
+
+// Tells all of a block's warps which tile is next.
+class PlaceRing {
+  using Places = Ring<2>;
+
+ public:
+  static constexpr int kBytes = 2 * sizeof(TilePlace) + Places::kBarrierBytes;
+
+  __device__ explicit PlaceRing(uint32_t address)
+      : ring_(address, sizeof(TilePlace), address + 2 * sizeof(TilePlace)) {}
+
+  __device__ void Initialise() const { ring_.Initialise(1, blockDim.x / kWarpSize); }
+
+  // For one thread, before it takes the same place.
+  __device__ void Give(const TilePlace& place) const {
+    ring_.WaitUntilEmpty();
+    StoreSharedChunk(ring_.buffer(), __builtin_bit_cast(uint4, place));
+    ring_.filled().Arrive();
+  }
+
+  __device__ TilePlace Take() {
+    ring_.WaitUntilFull();
+    const uint4 words = LoadSharedWords(ring_.buffer());
+    ring_.FinishReading();
+    return __builtin_bit_cast(TilePlace, words);
+  }
+
+ private:
+  Places ring_;
 };
 
 // A stage holds a panel of each half, a panel of input rows, and with FP8 their scales.
@@ -40,73 +105,22 @@ struct ExpertTile {
   static constexpr int kScalesOffset = kInputsOffset + kRows * kPanelRowBytes;
   static constexpr int kWeightScalesOffset = kScalesOffset + kRows * sizeof(float);
   static constexpr int kStageBytes = kScalesOffset + (kOperands == Operands::kBf16 ? 0 : kPanelAlignment);
-  static constexpr int kBuffers = (220 << 10) / kResidentBlocks / kStageBytes;
+  static constexpr int kBuffers = (225 << 10) / kResidentBlocks / kStageBytes;
 
   using Stages = Ring<kBuffers>;
-  static constexpr int kSharedBytes = kPanelAlignment + kBuffers * kStageBytes + Stages::kBarrierBytes;
+  static constexpr int kPlacesOffset = kBuffers * kStageBytes + Stages::kBarrierBytes;
+  static constexpr int kSharedBytes = kPanelAlignment + kPlacesOffset + PlaceRing::kBytes;
 
   static __device__ Stages MakeRing() {
     return {AlignedShared(0), kStageBytes, AlignedShared(kBuffers * kStageBytes)};
   }
 
+  static __device__ PlaceRing MakePlaces() { return PlaceRing(AlignedShared(kPlacesOffset)); }
+
   // The four rows of every 16 that one thread has sums of lie together.
   static __device__ int ScaleOffset(int row) {
     return kScalesOffset + (row / 16 * 16 + row % 8 / 2 * 4 + row % 16 / 8 * 2 + row % 2) * sizeof(float);
   }
-};
-
-__device__ inline uint4 LoadSharedWords(uint32_t address) {
-  uint4 words;
-  asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-               : "r"(address)
-               : "memory");
-  return words;
-}
-
-struct TilePlace {
-  int first_row;  // Sorted.
-  int rows;
-  int first_output;     // Within the expert.
-  int first_of_expert;  // Its first row in the stack of weights.
-  bool shares_weights;  // With another tile.
-};
-
-// The tiles of one block. Those with the same weights have consecutive turns, and so run at the same time.
-class TileWalk {
- public:
-  __device__ explicit TileWalk(const ExpertTileParams& params) : params_(params), run_(RunOf(turn_)) {}
-
-  __device__ bool has_tile() const { return run_.rows > 0; }
-
-  // Also starts reading the next one's run.
-  template <int kRows>
-  __device__ TilePlace Take() {
-    // Tiles of equal height waste less than full ones and a remainder, which would wait for its weights.
-    constexpr int kMultiple = kRows < 32 ? kRows : 32;
-    const int row_tiles = BlocksFor(run_.rows, kRows);
-    const int height = BlocksFor(run_.rows, row_tiles * kMultiple) * kMultiple;
-    const int within = turn_ - run_.first_tile * params_.column_tiles;
-    const int above = within % row_tiles * height;
-    const TilePlace place{run_.first_row + above, min(height, run_.rows - above),
-                          within / row_tiles * params_.tile_step, run_.expert * params_.outputs,
-                          row_tiles > 1};
-    turn_ += gridDim.x;
-    run_ = RunOf(turn_);
-    return place;
-  }
-
- private:
-  __device__ ExpertRun RunOf(int turn) const {
-    const int tile = turn / params_.column_tiles;
-    if (tile >= params_.dispatch.max_tiles) return {};
-    const int4 run = __ldcg(reinterpret_cast<const int4*>(params_.dispatch.tiles + tile));
-    return {run.x, run.y, run.z, run.w};
-  }
-
-  const ExpertTileParams& params_;
-  int turn_ = blockIdx.x;
-  ExpertRun run_;
 };
 
 }  // namespace baton::cuda

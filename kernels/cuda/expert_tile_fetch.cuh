@@ -17,12 +17,20 @@ class TileFetcher {
   // Each thread once its copies have landed, and the first one also to announce the weights.
   static constexpr int kArrivals = kWarpgroupThreads + 1;
 
+  // After its first, a block takes whichever turn is next. Tiles differ in height, so blocks with fixed turns
+  // would drift apart, and those with the same weights would not find them in the cache.
   static __device__ void Run(const ExpertTileParams& params) {
     typename Tile::Stages ring = Tile::MakeRing();
+    PlaceRing places = Tile::MakePlaces();
     if (params.gathers) WaitForEarlierKernels();
-    bool is_first = true;
-    for (TileWalk walk(params); walk.has_tile(); is_first = false) {
-      const TileFetcher tile(params, walk.Take<Tile::kRows>());
+    int32_t* turns = &params.dispatch.turns[params.gathers ? 0 : 1];
+    for (bool is_first = true;; is_first = false) {
+      if (Thread() == 0)
+        places.Give(PlaceOfTurn(params, is_first ? blockIdx.x : gridDim.x + atomicAdd(turns, 1)));
+      __syncwarp();
+      const TilePlace place = places.Take();
+      if (place.rows == 0) break;
+      const TileFetcher tile(params, place);
       int fetched = 0;
       if (is_first) {
         for (auto ahead = ring; fetched < min(Tile::kBuffers, params.stages); ahead.Advance())
@@ -73,7 +81,7 @@ class TileFetcher {
 
   __device__ void FetchWeights(const typename Tile::Stages& ring, int stage) const {
     if (Thread() != 0) return;
-    const CachePolicy policy = place_.shares_weights ? CachePolicy::Normal() : CachePolicy::EvictFirst();
+    const CachePolicy policy = place_.row_tiles > 1 ? CachePolicy::Normal() : CachePolicy::EvictFirst();
     ring.filled().ArriveAndExpect(kHalves * Tile::kHalfBytes);
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {

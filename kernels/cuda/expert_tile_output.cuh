@@ -10,7 +10,7 @@
 
 namespace baton::cuda {
 
-// For all the threads that multiply. It overwrites the weights of a stage that they still hold.
+// For all the threads that multiply. It overwrites a stage that they still hold.
 template <typename Tile>
 class TileOutput {
  public:
@@ -68,7 +68,7 @@ class TileOutput {
   static constexpr int kRowsAtOnce = kThreads / Rows::kChunks;
   static constexpr bool kCanQuantize = Tile::kOperands == Operands::kFp8Blocks;
   static_assert(!kCanQuantize || Tile::kHalfOutputs == kScaleBlock);
-  static_assert(Tile::kRows * Rows::kRowBytes <= Tile::kInputsOffset);
+  static_assert(Tile::kRows * Rows::kRowBytes <= Tile::kScalesOffset);
 
   static __device__ void MeetTeams() { asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory"); }
 

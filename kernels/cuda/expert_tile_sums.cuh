@@ -128,6 +128,15 @@ class TileSums {
     }
   }
 
+  __device__ void GateWith(const Gating& gating) {
+#pragma unroll
+    for (int i = 0; i < 4 * kEights; ++i) {
+      float& gate = sums_[0][i / 4][i % 4];
+      const uint32_t rounded = PackBf16(gate, sums_[1][i / 4][i % 4]);
+      gate = Gate(gating, __uint_as_float(rounded << 16), __uint_as_float(rounded & 0xffff0000));
+    }
+  }
+
   __device__ void Finish(uint32_t buffer) {
     if (params_.bias != nullptr) {
 #pragma unroll
@@ -138,13 +147,10 @@ class TileSums {
         for (int i = 0; i < 4 * kEights; ++i) sums_[half][i / 4][i % 4] += biases[i % 4 / 2];
       }
     }
-    if (params_.is_gated) {
-#pragma unroll
-      for (int i = 0; i < 4 * kEights; ++i) {
-        float& gate = sums_[0][i / 4][i % 4];
-        const uint32_t rounded = PackBf16(gate, sums_[1][i / 4][i % 4]);
-        gate = Gate(params_.gating, __uint_as_float(rounded << 16), __uint_as_float(rounded & 0xffff0000));
-      }
+    if (params_.is_gated && params_.is_swiglu) {
+      GateWith({});  // The same bits, but as a constant it needs far fewer instructions.
+    } else if (params_.is_gated) {
+      GateWith(params_.gating);
     }
     const TileOutput<Tile> output(params_, place_, buffer);
     output.Stage(sums_[0]);

@@ -44,7 +44,7 @@ __device__ void Place(const RouterParams& params, int count, bool has_choice, Ex
 #pragma unroll 1
   for (int i = all_tiles + threadIdx.x; i < out.max_tiles; i += kThreads) out.tiles[i] = {};
   if (holds(threadIdx.x)) out.starts[run.expert + 1] = run.first_row + rows;
-  if (threadIdx.x == 0) out.starts[0] = 0;
+  if (threadIdx.x == 0) out.starts[0] = out.turns[0] = out.turns[1] = 0;
   if (params.loads != nullptr && count > 0) atomicAdd(&params.loads[threadIdx.x], count);
 }
 

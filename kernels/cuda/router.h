@@ -34,7 +34,8 @@ struct Dispatch {
   int32_t* starts = nullptr;        // [held + 1]: each expert's first sorted row.
   ExpertRun* tiles = nullptr;       // [max_tiles]
   int max_tiles = 0;
-  int tile_rows = 0;  // The most in one tile.
+  int tile_rows = 0;         // The most in one tile.
+  int32_t* turns = nullptr;  // Two zeros, with which each of two products deals out its tiles.
 };
 
 constexpr int MaxExpertTiles(int choices, int held, int tile_rows) {

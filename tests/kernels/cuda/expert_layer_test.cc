@@ -56,7 +56,8 @@ class ExpertLayerTest : public GpuTest {
                   Upload(std::vector<int32_t>(kRouting.experts + 1)),
                   Upload(std::vector<ExpertRun>(kChoices)),
                   kChoices,
-                  1};
+                  1,
+                  Upload(std::vector<int32_t>(2))};
     ASSERT_EQ(LaunchRouter(router, stream()), cudaSuccess);
     choices_ = Download(router.out.choices, kChoices);
   }

@@ -71,7 +71,8 @@ class ExpertRouterTest : public GpuTest {
                   Upload(std::vector(params.held + 1, -7)),
                   Upload(std::vector(max_tiles, ExpertRun{7, 7, 7, 7})),
                   max_tiles,
-                  kTileRows};
+                  kTileRows,
+                  Upload(std::vector(2, 7))};
     for (int launch = 0; launch < 2; ++launch) ASSERT_EQ(LaunchRouter(params, stream()), cudaSuccess);
 
     const std::vector<ExpertChoice> choices = Download(params.out.choices, room);
@@ -107,6 +108,7 @@ class ExpertRouterTest : public GpuTest {
       sources[place] = -1;
       ++placed;
     }
+    EXPECT_EQ(Download(params.out.turns, 2), std::vector(2, 0));
     EXPECT_EQ(starts.front(), 0);
     EXPECT_EQ(starts.back(), placed);
 
