@@ -44,6 +44,7 @@ def narrow(body):
         ("eagle3", ["--tensor-parallel-size=2"], {}),
         ("speculators", ["--kv-cache-dtype=fp8", "--kv-offloading-size=0.01"], FIXED),
         ("mtp", ["--tensor-parallel-size=2", "--enable-expert-parallel"], FIXED),
+        ("mtp", [], FIXED),
     ],
 )
 def test_answers_are_those_of_plain_decoding(start, method, flags, config):

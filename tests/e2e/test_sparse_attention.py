@@ -41,6 +41,7 @@ def start(start_on_device, device, tmp_path):
         ("deepseek_v32", ["--tensor-parallel-size=2"], SUFFIX),
         ("deepseek_v4", ["--kv-cache-dtype=fp8_ds_mla", "--block-size=64"], SUFFIX),
         ("deepseek_v4", ["--tensor-parallel-size=2"], MTP),
+        ("deepseek_v4", [], MTP),
     ],
 )
 def test_split_chunked_cached_preempted_and_speculating_equals_alone(start, case, flags, config):
