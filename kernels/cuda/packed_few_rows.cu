@@ -12,16 +12,16 @@
 
 namespace baton::cuda {
 
-int Tune(const char* name, int otherwise);
-
 // Named, or the pass for sm_80 would find its contents unused.
 namespace packed_few_rows {
 
-constexpr int kWarps = 8;
+constexpr int kWarps = kMaxPackedParts;
 constexpr int kStripOctets = 2;  // Of each panel.
 constexpr int kPairStrips = PackedLayout::kPanelOctets / kStripOctets;
 constexpr int kMinBuffers = 2;
-constexpr int kInputBuffers = 2;
+constexpr int kSharedBytes = 76 << 10;
+
+__host__ __device__ constexpr int InputBuffers(int rows) { return rows == 4 ? 3 : 2; }
 
 using Rows = SharedRows<PackedLayout::kStageInputs>;
 
@@ -29,7 +29,6 @@ using Rows = SharedRows<PackedLayout::kStageInputs>;
 struct FewRowsJob : PackedJob {
   int buffers = 0;
   int warp_bytes = 0;
-  int lead = 0;
 };
 
 class WeightRing {
@@ -93,6 +92,7 @@ class WeightRing {
 template <int kRows>
 class InputRing {
  public:
+  static constexpr int kBuffers = InputBuffers(kRows);
   static constexpr int kBufferBytes = kRows * Rows::kRowBytes;
 
   __device__ InputRing(const FewRowsJob& job, uint32_t address, const PackedRows& rows, int end_stage)
@@ -141,7 +141,7 @@ class InputRing {
     int end_stage;
   };
 
-  __device__ uint32_t Buffer(unsigned stage) const { return address_ + stage % kInputBuffers * kBufferBytes; }
+  __device__ uint32_t Buffer(unsigned stage) const { return address_ + stage % kBuffers * kBufferBytes; }
 
   uint32_t address_;
   uint32_t read_offset_;
@@ -177,7 +177,7 @@ class Strip {
     Sums sums = {};
 #pragma unroll 1
     for (int stage = first; stage < end; ++stage) {
-      if (stage + job.lead >= end) LetNextKernelStart();
+      if (stage + kLeadStages >= end) LetNextKernelStart();
       Inputs in;
       WaitForCopyGroups<kInputBuffers - 1>();
       __syncwarp();
@@ -199,13 +199,17 @@ class Strip {
       float total[1][4] = {};
 #pragma unroll
       for (int each = 0; each < kWarps; ++each) {
-        if (each < job.parts) AddShared(SumsAddress(memory + (each - part) * job.warp_bytes, i), total[0]);
+        const uint32_t address = SumsAddress(memory + (each - part) * job.warp_bytes, i);
+        if (each < job.parts) AddTo(total[0], *static_cast<const float4*>(__cvta_shared_to_generic(address)));
       }
       outputs[i / kTiles].Store(job.is_gated, i % kTiles * 8, total);
     }
   }
 
  private:
+  // The next kernel may start when a warp has this many stages to go.
+  static constexpr int kLeadStages = 5;
+  static constexpr int kInputBuffers = InputRing<kRows>::kBuffers;
   static constexpr int kTiles = BlocksFor(kRows, 8);
   static constexpr int kFragments = kStripOctets * kTiles;
   using Sums = float[kFragments][4];
@@ -247,14 +251,6 @@ class Strip {
     }
     __syncthreads();
   }
-
-  static __device__ void AddShared(uint32_t address, float (&total)[4]) {
-    const float4 sums = *static_cast<const float4*>(__cvta_shared_to_generic(address));
-    total[0] += sums.x;
-    total[1] += sums.y;
-    total[2] += sums.z;
-    total[3] += sums.w;
-  }
 };
 
 template <typename Octet, int kRows>
@@ -268,15 +264,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 2)
 cudaError_t LaunchPackedFewRows(PackedTile tile, const PackedJob& product, Stream stream) {
   using namespace packed_few_rows;
   constexpr int kAlignment = 128;
-  const int kSharedBytes = Tune("KB", 108) << 10;
   FewRowsJob job{product};
-  const int input_bytes = static_cast<int>(tile) * Rows::kRowBytes;
+  const int input_bytes = InputBuffers(static_cast<int>(tile)) * static_cast<int>(tile) * Rows::kRowBytes;
   const int buffer_bytes = WeightRing::BufferBytes(job.weights.layout) + Barrier::kBytes;
-  const int room = kSharedBytes / kWarps - kInputBuffers * input_bytes;
+  const int room = kSharedBytes / kWarps - input_bytes;
   job.buffers = std::max(kMinBuffers, std::min(room / buffer_bytes, job.part_stages));
-  job.lead = Tune("LEAD", job.buffers);
-  job.warp_bytes =
-      BlocksFor(kInputBuffers * input_bytes + job.buffers * buffer_bytes, kAlignment) * kAlignment;
+  job.warp_bytes = BlocksFor(input_bytes + job.buffers * buffer_bytes, kAlignment) * kAlignment;
   const LaunchShape shape{dim3(BlocksFor(job.panel_pairs * kPairStrips * job.parts, kWarps), job.row_tiles),
                           kWarps * kWarpSize, kWarps * job.warp_bytes};
   return WithOctetOf(job.weights.layout, [&]<typename Octet>(Octet) {

@@ -15,9 +15,6 @@ constexpr int kLanesPerOutput = 4;
 constexpr int kLaneBytes = 16;
 constexpr int kWordBytes = 4;
 
-// The kernels read an E2M1 code as a bf16 number that is this many powers of two too small.
-constexpr int kFp4Exponent = 126;
-
 // One word for each of an output's lanes, from the next 16 codes of 8 bits or 32 of 4.
 template <int kBits>
 void WriteWords(const std::array<uint64_t, 16 / kBits>& eights, std::byte* first_lane) {
@@ -45,7 +42,7 @@ void WriteStage(std::span<const uint8_t> codes, std::byte* first_lane) {
   }
 }
 
-// FP4 scales must stay finite when they make up for kFp4Exponent. A row's only scale is kept out of the
+// FP4 scales must stay finite when they make up for ScaleExponent. A row's only scale is kept out of the
 // weights, which are then exact.
 float CommonFactor(PackedCodes codes, std::span<const float> scales) {
   float largest = 0;
@@ -73,8 +70,8 @@ float PackedLayout::WriteOutput(int output_in_panel, std::span<const uint8_t> ro
   const int group_size = inputs / static_cast<int>(scales.size());
   const ptrdiff_t entry_bytes = EntryBytes(codes);
   const float factor = CommonFactor(codes, scales);
-  const double to_stored = std::ldexp(1.0, codes == PackedCodes::kFp4 ? kFp4Exponent : 0) / factor;
-  const int offset_of_zero = codes == PackedCodes::kInt8 ? 128 : -128;
+  const double gain = std::ldexp(1.0, ScaleExponent(codes));
+  const double to_stored = gain / factor;
 
   std::byte* octet = panel + ptrdiff_t{output_in_panel / kOctetOutputs} * octet_bytes;
   for (int first = 0; first < inputs; first += kStageInputs, octet += ptrdiff_t{kPanelOctets} * octet_bytes) {
@@ -88,7 +85,7 @@ float PackedLayout::WriteOutput(int output_in_panel, std::span<const uint8_t> ro
       const cpu::Bf16 scale = cpu::ToBf16(static_cast<float>(scales[group] * to_stored));
       std::memcpy(entry, &scale, sizeof(scale));
       if (codes == PackedCodes::kFp4) continue;
-      const cpu::Bf16 offset = cpu::ToBf16(static_cast<float>(offset_of_zero - zeros[group]));
+      const cpu::Bf16 offset = cpu::ToBf16(static_cast<float>(-zeros[group] / gain));
       std::memcpy(entry + sizeof(scale), &offset, sizeof(offset));
     }
   }

@@ -28,7 +28,11 @@ struct PackedLayout {
   static BATON_HOST_DEVICE constexpr int Planes(PackedCodes codes) {
     return codes == PackedCodes::kInt8 ? 2 : 1;
   }
-  // A bf16 scale, and for integers then a bf16 offset, which stands for the zero point.
+  // The kernels find it cheaper to make codes this many powers of two too small. The scales make up for it.
+  static BATON_HOST_DEVICE constexpr int ScaleExponent(PackedCodes codes) {
+    return codes == PackedCodes::kFp4 ? 126 : 7;
+  }
+  // A bf16 scale, and for integers then minus the zero point, in bf16 and as small as the codes.
   static BATON_HOST_DEVICE constexpr int EntryBytes(PackedCodes codes) {
     return codes == PackedCodes::kFp4 ? 2 : 4;
   }

@@ -1,7 +1,8 @@
 // A packed product on the warpgroup tensor cores.
 //
 // One warp fetches, and each of eight expands an octet of both panels, a few steps ahead of the products that
-// read them from its registers. A block takes tile after tile through one ring.
+// read them from its registers. A block takes tile after tile through one ring. Where tiles are too few to
+// fill the GPU, their parts are taken one by one, and another kernel adds them up.
 #include <algorithm>
 
 #include "kernels/cuda/packed_octet.cuh"
@@ -20,6 +21,8 @@ constexpr int kInputPanels = PackedLayout::kStageInputs / kPanelColumns;
 struct ManyRowsJob : PackedJob {
   CUtensorMap in_map;
   int buffer_bytes = 0;
+  int splits = 0;  // Turns for each tile.
+  int turns = 0;
 };
 
 // As StartProduct in hopper.cuh, which has the wider ones.
@@ -73,27 +76,41 @@ class Tile {
   static constexpr int kBatchSteps = PackedLayout::kStageSteps / 2;
   using Sums = float[kRows / 8][4];
 
-  // Calls visit(rows, pair of panels) for each of the block's tiles.
+  // A tile, or one part of it.
+  struct Turn {
+    PackedRows rows;
+    int pair;
+    int part;
+    int first_stage;
+    int stages;
+  };
+
   template <typename Visit>
-  static __device__ void ForEachTile(const ManyRowsJob& job, Visit visit) {
-    for (int turn = blockIdx.x; turn < job.row_tiles * job.panel_pairs; turn += gridDim.x) {
-      const int first = turn / (kBandTiles * job.panel_pairs) * kBandTiles;
-      const int within = turn - first * job.panel_pairs;
+  static __device__ void ForEachTurn(const ManyRowsJob& job, Visit visit) {
+    const int stages = job.weights.layout.stages;
+    const int turn_stages = job.splits == 1 ? stages : job.part_stages;
+    for (int turn = blockIdx.x; turn < job.turns; turn += gridDim.x) {
+      const int tile = turn / job.splits;
+      const int part = turn - tile * job.splits;
+      const int first = tile / (kBandTiles * job.panel_pairs) * kBandTiles;
+      const int within = tile - first * job.panel_pairs;
       const int height = min(kBandTiles, job.row_tiles - first);
       const PackedRows rows = FindPackedRows<kRows>(job, first + within % height);
-      if (rows.count > 0) visit(rows, within / height);
+      if (rows.count <= 0) continue;
+      visit(Turn{rows, within / height, part, part * turn_stages,
+                 min(turn_stages, stages - part * turn_stages)});
     }
   }
 
   static __device__ void Fetch(const ManyRowsJob& job, Stages ring) {
-    const int stages = job.weights.layout.stages;
     const int panel_bytes = PackedLayout::kPanelOctets * job.weights.layout.octet_bytes;
     const CachePolicy policy = job.rows <= kRows ? CachePolicy::EvictFirst() : CachePolicy::Normal();
     bool is_first = true;
     if (job.expert_starts != nullptr) WaitForEarlierKernels();
-    ForEachTile(job, [&](const PackedRows& rows, int pair) {
-      const std::byte* left = PanelData(job, rows.expert, pair, 0);
-      const std::byte* right = PanelData(job, rows.expert, pair, 1);
+    ForEachTurn(job, [&](const Turn& turn) {
+      const std::byte* left = PanelData(job, turn.rows.expert, turn.pair, 0) + turn.first_stage * panel_bytes;
+      const std::byte* right =
+          PanelData(job, turn.rows.expert, turn.pair, 1) + turn.first_stage * panel_bytes;
       const auto fetch_weights = [&](const Stages& at, int stage) {
         if (!IsElected()) return;
         at.filled().ArriveAndExpect(kInputBytes + 2 * panel_bytes);
@@ -104,13 +121,13 @@ class Tile {
       int fetched = 0;
       if (is_first) {
 #pragma unroll 1
-        for (Stages ahead = ring; fetched < min(kBuffers, stages); ahead.Advance())
+        for (Stages ahead = ring; fetched < min(kBuffers, turn.stages); ahead.Advance())
           fetch_weights(ahead, fetched++);
         WaitForEarlierKernels();
         is_first = false;
       }
 #pragma unroll 1
-      for (int stage = 0; stage < stages; ++stage, ring.Advance()) {
+      for (int stage = 0; stage < turn.stages; ++stage, ring.Advance()) {
         if (stage >= fetched) {
           ring.WaitUntilEmpty();
           fetch_weights(ring, stage);
@@ -118,8 +135,9 @@ class Tile {
         if (!IsElected()) continue;
 #pragma unroll
         for (int panel = 0; panel < kInputPanels; ++panel) {
-          CopyBox(ring.buffer() + panel * kRows * kPanelRowBytes, job.in_map, rows.first,
-                  (stage * kInputPanels + panel) * kPanelRowBytes, ring.filled(), CachePolicy::Normal());
+          CopyBox(ring.buffer() + panel * kRows * kPanelRowBytes, job.in_map, turn.rows.first,
+                  ((turn.first_stage + stage) * kInputPanels + panel) * kPanelRowBytes, ring.filled(),
+                  CachePolicy::Normal());
         }
       }
     });
@@ -167,17 +185,23 @@ class Tile {
     const PackedLayout& layout = job.weights.layout;
     WaitForEarlierKernels();
     LetNextKernelStart();
-    ForEachTile(job, [&](const PackedRows& rows, int pair) {
-      const PackedOutputs outputs(job, rows, pair, warp);
+    ForEachTurn(job, [&](const Turn& turn) {
+      const PackedOutputs outputs(job, turn.rows, turn.pair, warp);
       Sums total = {};
       Sums part = {};
-      for (int first = 0; first < layout.stages; first += job.part_stages) {
+      for (int first = 0; first < turn.stages; first += job.part_stages) {
         Pin(part);
-        SumPart(layout, ring, warp, min(job.part_stages, layout.stages - first), part);
+        SumPart(layout, ring, warp, min(job.part_stages, turn.stages - first), part);
 #pragma unroll
         for (int i = 0; i < kRows / 2; ++i) total[i / 4][i % 4] += part[i / 4][i % 4];
       }
-      outputs.Store(job.is_gated, 0, total);
+      if (job.partials == nullptr) return outputs.Store(job.is_gated, 0, total);
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        if (8 * i >= turn.rows.count) break;
+        *PartialSums(job, turn.rows.first / 8 + i, turn.pair, turn.part) = {total[i][0], total[i][1],
+                                                                            total[i][2], total[i][3]};
+      }
     });
   }
 };
@@ -197,8 +221,9 @@ cudaError_t LaunchTiles(const PackedJob& product, Stream stream) {
   job.buffer_bytes = BlocksFor(bytes, kPanelAlignment) * kPanelAlignment;
   if (const cudaError_t error = MapMatrix(job.in, job.rows, layout.inputs * sizeof(Bf16), kRows, &job.in_map))
     return error;
-  const int blocks =
-      std::min(job.row_tiles * job.panel_pairs, stream.multiprocessors * Shape::kBlocksPerMultiprocessor);
+  job.splits = job.partials != nullptr ? FilledParts(job) : 1;
+  job.turns = job.row_tiles * job.panel_pairs * job.splits;
+  const int blocks = std::min(job.turns, stream.multiprocessors * Shape::kBlocksPerMultiprocessor);
   const int shared_bytes =
       kPanelAlignment + Shape::kBuffers * job.buffer_bytes + Shape::Stages::kBarrierBytes;
   return Launch(PackedManyRows<Shape>, {dim3(blocks), Shape::kThreadCount, shared_bytes}, job, stream);

@@ -36,20 +36,14 @@ class PackedOctet {
   static constexpr int kPlanes = PackedLayout::Planes(kCodes);
   static constexpr int kEntryBytes = PackedLayout::EntryBytes(kCodes);
 
-  static __device__ uint32_t Add(uint32_t a, uint32_t b) {
-    asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  static __device__ uint32_t MultiplyAndAdd(uint32_t a, uint32_t b, uint32_t c) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
     return a;
   }
 
   static __device__ uint32_t Multiply(uint32_t a, uint32_t b) {
     asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
-  }
-
-  // (bits & mask) ^ flipped in each half. The compiler would spend two instructions.
-  static __device__ uint32_t Select(uint32_t bits, uint32_t mask, uint32_t flipped) {
-    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask * 0x10001), "r"(flipped * 0x10001));
-    return bits;
   }
 
   __device__ uint32_t LoadEntry(int slot) const {
@@ -63,22 +57,18 @@ class PackedOctet {
     return entry;
   }
 
-  // Exact, in every format.
+  // Exact, but too small by 2^PackedLayout::ScaleExponent.
   __device__ uint32_t Unscaled(int pair, uint32_t offset) const {
-    constexpr uint32_t kBf16Of128 = 0x4300;  // Whose seven bits of fraction count in ones.
-    constexpr uint32_t kBf16OfMinus256 = 0xc380;
-    if constexpr (kCodes == PackedCodes::kInt4) {
-      return Add(Select(words_[pair / 4] >> pair % 4 * 4, 0xf, kBf16Of128), offset);
-    } else if constexpr (kCodes == PackedCodes::kInt8) {
-      // The top bit turns -256 into -128, so that the inner sum is code - 128.
-      const uint32_t bytes = words_[pair / 2] >> pair % 2 * 8;
-      return Add(Add(Select(bytes, 0x7f, kBf16Of128), Select(bytes, 0x80, kBf16OfMinus256)), offset);
-    } else {
-      // Of two copies of the code, one gives the sign, and the other the exponent's end and the fraction.
-      const int shift = pair % 2 * 4;
-      const uint32_t codes = words_[pair / 4] >> pair % 4 / 2 * 8 & 0x000f000f << shift;
-      return codes * (0x1040 >> shift) & 0x81c081c0;
-    }
+    constexpr int kPairsInByte = 2 / kPlanes;
+    constexpr uint32_t kMask = kCodes == PackedCodes::kInt8 ? 0x00ff00ff : 0x000f000f;
+    const int byte = pair / kPairsInByte;
+    const int shift = pair % kPairsInByte * 4;
+    const uint32_t codes = words_[byte / 2] >> byte % 2 * 8 & kMask << shift;
+    // Of two copies of an E2M1 code, one gives the sign, and the other the exponent's end and the fraction.
+    if (kCodes == PackedCodes::kFp4) return codes * (0x1040 >> shift) & 0x81c081c0;
+    // The low byte of a bf16 number counts in steps of 2^-133, so an integer needs no conversion.
+    const uint32_t power_of_two = (127 + 133 - PackedLayout::ScaleExponent(kCodes) - shift) << 7;
+    return MultiplyAndAdd(codes, power_of_two * 0x10001, offset);
   }
 
   uint32_t words_[4 * kPlanes];

@@ -1,11 +1,9 @@
 #include <algorithm>
-#include <cstdlib>
+#include <utility>
 
 #include "kernels/cuda/packed_tiles.cuh"
 
 namespace baton::cuda {
-
-int Tune(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
 namespace {
 
@@ -30,60 +28,88 @@ __global__ void ArrangeInputs(const __grid_constant__ PackedProductParams params
   StorePacked(target, Pack(chunk));
 }
 
-// An expert may start inside a panel.
-int PanelPairs(const PackedProductParams& params) {
-  const bool is_aligned = params.experts == 1 || params.outputs % PackedLayout::kPanelOutputs == 0;
-  return BlocksFor(params.outputs + (is_aligned ? 0 : PackedLayout::kPanelOutputs), kPairOutputs);
-}
-
-PackedTile ChooseTile(const PackedProductParams& params, Stream stream) {
-  using enum PackedTile;
-  if (params.rows <= 4) return k4;
-  if (params.expert_starts != nullptr) {
-    // Most experts should fit in one tile, though their rows are uneven.
-    const int typical = BlocksFor(3 * params.rows, 2 * params.experts);
-    return typical <= 2 ? k4 : typical <= 8 ? k8 : typical <= 32 ? k32 : typical <= 64 ? k64 : k128;
+// A block ends eight rows of a pair of panels.
+__global__ void AddParts(const __grid_constant__ PackedJob job) {
+  LetNextKernelStart();
+  const int first_row = 8 * blockIdx.y;
+  const PackedOutputs outputs(job, {0, first_row, job.rows - first_row}, blockIdx.x, threadIdx.x / kWarpSize);
+  const int parts = FilledParts(job);
+  WaitForEarlierKernels();
+  float4 sums[kMaxPackedParts] = {};
+#pragma unroll
+  for (int part = 0; part < kMaxPackedParts; ++part) {
+    if (part < parts) sums[part] = *PartialSums(job, blockIdx.y, blockIdx.x, part);
   }
-  if (params.rows <= 16) return params.rows <= 8 ? k8 : k16;
-  // A tile's time grows with its rows, from what expanding its weights takes.
-  const auto time = [&](PackedTile tile) {
-    constexpr int kExpandingInRows = 24;
-    const int rows = static_cast<int>(tile);
-    const int tiles = BlocksFor(params.rows, rows) * PanelPairs(params);
-    return BlocksFor(tiles, stream.multiprocessors) * (rows + kExpandingInRows);
-  };
-  return std::ranges::min({k32, k64, k128}, {}, time);
+  float total[1][4] = {};
+#pragma unroll
+  for (const float4& part : sums) AddTo(total[0], part);
+  outputs.Store(job.is_gated, 0, total);
 }
 
-}  // namespace
-
-// Enough for a single row to keep an H100 busy.
-int PackedParts(const PackedProductParams& params) {
-  constexpr int kMaxParts = 8;
+// Enough for a single row to keep an H100 busy. They decide the bits, so only the matrix's shape may count.
+int CountParts(const PackedProductParams& params) {
   constexpr int kMinPartStages = 2;
-  constexpr int kEnoughOutputs = 24'576;
+  constexpr int kEnoughOutputs = 32'768;
   constexpr int kTypicalActiveExperts = 4;
   const int outputs = params.outputs * std::min(params.experts, kTypicalActiveExperts);
   int parts = 1;
-  while (parts < kMaxParts && parts * outputs < Tune("ENOUGH", kEnoughOutputs) &&
+  while (parts < kMaxPackedParts && parts * outputs < kEnoughOutputs &&
          2 * parts * kMinPartStages <= params.weights.layout.stages) {
     parts *= 2;
   }
   return parts;
 }
 
+int64_t PartialBytes(const PackedJob& job) {
+  return int64_t{BlocksFor(job.rows, 8)} * 8 * job.panel_pairs * kPairOutputs * job.parts * sizeof(float);
+}
+
+PackedJob Plan(PackedTile tile, const PackedProductParams& params) {
+  PackedJob job{params};
+  job.parts = CountParts(params);
+  job.part_stages = BlocksFor(params.weights.layout.stages, job.parts);
+  // An expert may start inside a panel.
+  const bool is_aligned = params.experts == 1 || params.outputs % PackedLayout::kPanelOutputs == 0;
+  job.panel_pairs = BlocksFor(params.outputs + (is_aligned ? 0 : PackedLayout::kPanelOutputs), kPairOutputs);
+  // An expert's first row opens a tile, and then each full tile's worth may open another.
+  const int openers = std::min(params.experts, params.rows);
+  job.row_tiles = openers + (params.rows - openers) / static_cast<int>(tile);
+  if (tile <= PackedTile::k16 || params.expert_starts != nullptr || PartialBytes(job) > kPackedPartialBytes)
+    job.partials = nullptr;
+  return job;
+}
+
+// Fitted to an H100, for tiles of 32 rows or more.
+double EstimateMicroseconds(PackedTile tile, const PackedProductParams& params, Stream stream) {
+  constexpr double kExpandingAStage = 0.29;
+  constexpr double kMultiplyingAStagesRow = 0.0032;
+  constexpr double kEndingATurnInStages = 1;
+  constexpr double kLaunchingAddParts = 2;
+  constexpr double kPartialBytesInAMicrosecond = 3e6;
+  const PackedJob job = Plan(tile, params);
+  const bool splits = job.partials != nullptr;
+  const int turns = job.row_tiles * job.panel_pairs * (splits ? FilledParts(job) : 1);
+  const double stages = (splits ? job.part_stages : job.weights.layout.stages) + kEndingATurnInStages;
+  return BlocksFor(turns, stream.multiprocessors) * stages *
+             (kExpandingAStage + kMultiplyingAStagesRow * static_cast<int>(tile)) +
+         (splits ? kLaunchingAddParts + PartialBytes(job) / kPartialBytesInAMicrosecond : 0);
+}
+
+// Most experts should fit in one tile, though their rows are uneven.
+PackedTile TileForExperts(const PackedProductParams& params) {
+  using enum PackedTile;
+  const int typical = BlocksFor(3 * params.rows, 2 * params.experts);
+  if (params.rows <= 4 || typical <= 2) return k4;
+  return typical <= 8 ? k8 : typical <= 32 ? k32 : typical <= 64 ? k64 : k128;
+}
+
+}  // namespace
+
 cudaError_t LaunchPackedProductWith(PackedTile tile, const PackedProductParams& params, Stream stream) {
   if (!stream.is_hopper) return cudaErrorNotSupported;
   if (params.is_gated && !CanGatePacked(params.outputs)) return cudaErrorInvalidValue;
   if (params.rows == 0) return cudaSuccess;
-  PackedJob job{params};
-  job.parts = PackedParts(params);
-  job.part_stages = BlocksFor(params.weights.layout.stages, job.parts);
-  job.panel_pairs = PanelPairs(params);
-  // An expert's first row opens a tile, and then each full tile's worth may open another.
-  const int openers = std::min(params.experts, params.rows);
-  job.row_tiles = openers + (params.rows - openers) / static_cast<int>(tile);
-
+  PackedJob job = Plan(tile, params);
   const bool has_few_rows = tile <= PackedTile::k16;
   if (params.weights.column_order != nullptr || (params.in_rows != nullptr && !has_few_rows)) {
     if (params.scratch == nullptr) return cudaErrorInvalidValue;
@@ -93,11 +119,30 @@ cudaError_t LaunchPackedProductWith(PackedTile tile, const PackedProductParams& 
     job.in = params.scratch;
     job.in_rows = nullptr;
   }
-  return has_few_rows ? LaunchPackedFewRows(tile, job, stream) : LaunchPackedManyRows(tile, job, stream);
+  if (has_few_rows) return LaunchPackedFewRows(tile, job, stream);
+  const cudaError_t error = LaunchPackedManyRows(tile, job, stream);
+  if (error || job.partials == nullptr) return error;
+  const dim3 grid(job.panel_pairs, BlocksFor(job.rows, 8));
+  return Launch(AddParts, {grid, PackedLayout::kPanelOctets * kWarpSize}, job, stream);
 }
 
 cudaError_t LaunchPackedProduct(const PackedProductParams& params, Stream stream) {
-  return LaunchPackedProductWith(ChooseTile(params, stream), params, stream);
+  using enum PackedTile;
+  if (params.expert_starts != nullptr) return LaunchPackedProductWith(TileForExperts(params), params, stream);
+  if (params.rows <= 16)
+    return LaunchPackedProductWith(params.rows <= 4 ? k4 : params.rows <= 8 ? k8 : k16, params, stream);
+  PackedProductParams unsplit = params;
+  unsplit.partials = nullptr;
+  using Way = std::pair<PackedTile, const PackedProductParams*>;
+  const auto [tile, chosen] = std::ranges::min(
+      {Way{k32, &unsplit},
+       {k64, &unsplit},
+       {k128, &unsplit},
+       {k32, &params},
+       {k64, &params},
+       {k128, &params}},
+      {}, [&](const Way& way) { return EstimateMicroseconds(way.first, *way.second, stream); });
+  return LaunchPackedProductWith(tile, *chosen, stream);
 }
 
 }  // namespace baton::cuda

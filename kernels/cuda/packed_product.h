@@ -1,8 +1,8 @@
 // Products of bf16 rows with a matrix that stays packed in memory, on sm_90a.
 //
 // Their one definition: a weight is (code - zero) x its scale in bf16, rounded to bf16. The inputs fall into
-// PackedParts runs of whole stages. Each run is summed by tensor-core steps of 16 inputs, in order, and the
-// runs are added from first to last. Then come the row's scale, the bias and one rounding.
+// parts, as many as the matrix's shape decides. Each is summed by tensor-core steps of 16 inputs, in order,
+// and the parts are added from first to last. Then come the row's scale, the bias and one rounding.
 #pragma once
 
 #include <cstddef>
@@ -38,17 +38,20 @@ struct PackedProductParams {
   const int32_t* in_rows = nullptr;  // With experts, the row of `in` that each row reads, or null.
 
   Bf16* scratch = nullptr;  // [rows][inputs]. Needed with `in_rows` or a column order.
+  // kPackedPartialBytes, or null. It lets the parts of a product without experts go to different thread
+  // blocks.
+  float* partials = nullptr;
 };
+
+inline constexpr int kPackedPartialBytes = 16 << 20;
 
 constexpr bool CanGatePacked(int outputs) { return outputs % (2 * PackedLayout::kPanelOutputs) == 0; }
 
 // Ways to divide the same arithmetic: by the rows that a thread block takes.
 enum class PackedTile : uint8_t { k4 = 4, k8 = 8, k16 = 16, k32 = 32, k64 = 64, k128 = 128 };
 
-// Depends on the matrix's shape alone.
-int PackedParts(const PackedProductParams& params);
-
 cudaError_t LaunchPackedProduct(const PackedProductParams& params, Stream stream);
+// Tiles of 32 rows or more use `partials` whenever they fit.
 cudaError_t LaunchPackedProductWith(PackedTile tile, const PackedProductParams& params, Stream stream);
 
 }  // namespace baton::cuda

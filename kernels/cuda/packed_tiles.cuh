@@ -12,8 +12,10 @@
 
 namespace baton::cuda {
 
+inline constexpr int kMaxPackedParts = 8;
+
 struct PackedJob : PackedProductParams {
-  int parts = 0;
+  int parts = 0;  // A power of two. The last ones may be short, or empty.
   int part_stages = 0;
   int row_tiles = 0;  // An upper bound, with experts.
   int panel_pairs = 0;
@@ -22,6 +24,24 @@ struct PackedJob : PackedProductParams {
 // Only the first reads `in_rows`, and neither a column order.
 cudaError_t LaunchPackedFewRows(PackedTile tile, const PackedJob& job, Stream stream);
 cudaError_t LaunchPackedManyRows(PackedTile tile, const PackedJob& job, Stream stream);
+
+__host__ __device__ inline int FilledParts(const PackedJob& job) {
+  return BlocksFor(job.weights.layout.stages, job.part_stages);
+}
+
+// The sums of a thread of eight warps, for rows 8 * `eight` and on.
+__device__ inline float4* PartialSums(const PackedJob& job, int eight, int pair, int part) {
+  const int fragment = (eight * job.panel_pairs + pair) * job.parts + part;
+  return reinterpret_cast<float4*>(job.partials) + fragment * PackedLayout::kPanelOctets * kWarpSize +
+         threadIdx.x;
+}
+
+__device__ inline void AddTo(float (&total)[4], float4 sums) {
+  total[0] += sums.x;
+  total[1] += sums.y;
+  total[2] += sums.z;
+  total[3] += sums.w;
+}
 
 struct PackedRows {
   int expert = 0;

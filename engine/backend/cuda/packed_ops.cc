@@ -9,8 +9,8 @@ namespace baton::cuda {
 
 void PackedOps::SurveyLinear(Activation in, const Matrix& weight, const std::optional<Vector>& /*bias*/,
                              Activation /*out*/, Survey& survey) {
-  if (weight.column_order != nullptr)
-    survey.NeedScratch(survey.max_rows() * in.width * int64_t{sizeof(Bf16)});
+  const int64_t reordered = weight.column_order != nullptr ? survey.max_rows() * in.width : 0;
+  survey.NeedScratch(kPackedPartialBytes + reordered * int64_t{sizeof(Bf16)});
 }
 
 absl::Status PackedOps::Allocate(const BackendOptions& /*options*/, DeviceArena& /*arena*/,
@@ -26,7 +26,8 @@ void PackedOps::EnqueueLinear(Activation in, const Matrix& weight, const std::op
                               .out = Values(out),
                               .rows = pass.rows(),
                               .outputs = Stride(out),
-                              .scratch = reinterpret_cast<Bf16*>(pass.scratch())};
+                              .scratch = reinterpret_cast<Bf16*>(pass.scratch() + kPackedPartialBytes),
+                              .partials = reinterpret_cast<float*>(pass.scratch())};
   const auto launch = [product, &pass](Bf16* gated) mutable {
     product.is_gated = gated != nullptr;
     if (product.is_gated) product.out = gated;

@@ -2,14 +2,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <numeric>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/packed_product.h"
-#include "kernels/cuda/rms_norm.h"
 #include "services/bench_kernels/cuda/suites.h"
 
 namespace baton::cuda {
@@ -52,6 +49,7 @@ absl::StatusOr<PackedWeights> RandomWeights(Device& device, const Format& format
 absl::Status MeasureLayer(Device& device, const Format& format, Report report) {
   ABSL_ASSIGN_OR_RETURN(const Bf16* in, device.RandomValues(kMaxRows, kIntermediate));
   ABSL_ASSIGN_OR_RETURN(Bf16 * out, device.RandomValues(kMaxRows, kIntermediate));
+  ABSL_ASSIGN_OR_RETURN(float* partials, device.Allocate<float>(kPackedPartialBytes / sizeof(float)));
   std::vector<PackedProductParams> products;
   double weights = 0;
   double bytes = 0;
@@ -61,63 +59,25 @@ absl::Status MeasureLayer(Device& device, const Format& format, Report report) {
                                          {2 * kIntermediate, kHidden},
                                          {kHidden, kIntermediate}}) {
       ABSL_ASSIGN_OR_RETURN(const PackedWeights matrix, RandomWeights(device, format, outputs, inputs));
-      products.push_back(
-          {.in = in, .weights = matrix, .out = out, .outputs = outputs, .is_gated = outputs > kIntermediate});
+      products.push_back({.in = in,
+                          .weights = matrix,
+                          .out = out,
+                          .outputs = outputs,
+                          .is_gated = outputs > kIntermediate,
+                          .partials = partials});
       weights += 1.0 * outputs * inputs / kCopies;
       bytes +=
           static_cast<double>(matrix.layout.PanelBytes()) * outputs / PackedLayout::kPanelOutputs / kCopies;
     }
   }
-  const auto time = [&](int rows, int launches) {
-    return device.Time(launches, [&](int i) {
+  for (const int rows : {1, 4, 8, 16, 32, 64, 128, 256, 1024, kMaxRows}) {
+    constexpr int kPerLayer = 4;
+    const int launches = kPerLayer * (rows < 1024 ? 4 * kCopies : 1);
+    ABSL_ASSIGN_OR_RETURN(const double each, device.Time(launches, [&](int i) {
       PackedProductParams product = products[i % products.size()];
       product.rows = rows;
       return Launched(LaunchPackedProduct(product, device.stream()));
-    });
-  };
-  // TUNING
-  if (format.codes == PackedCodes::kInt4 && format.group_size == 128) {
-    for (const char* kb : {"72", "108", "112", "200"})
-      for (const char* lead : {"0", "2", "5", "99"})
-        for (const char* enough : {"24576", "32768"}) {
-          setenv("KB", kb, 1), setenv("LEAD", lead, 1), setenv("ENOUGH", enough, 1);
-          printf("KB %s LEAD %s ENOUGH %s:", kb, lead, enough);
-          for (int rows : {1, 4, 8, 16}) printf(" %.1f", 4e6 * time(rows, 64).value());
-          printf(" norms %.1f\n",
-                 4e6 * device
-                           .Time(64,
-                                 [&](int i) {
-                                   PackedProductParams product = products[i % products.size()];
-                                   product.rows = 4;
-                                   if (i % 2 == 0)
-                                     LaunchRmsNorm({in, nullptr, in, out, 4, 4096, 1e-5F}, device.stream());
-                                   return Launched(LaunchPackedProduct(product, device.stream()));
-                                 })
-                           .value());
-        }
-    unsetenv("KB"), unsetenv("LEAD"), unsetenv("ENOUGH");
-    for (int rows : {4, 16, 32, 64, 128, 256, 512, 4096})
-      for (int tile : {4, 8, 16, 32, 64, 128}) {
-        if (rows > tile * 8 && tile < 128) continue;
-        if (tile > 2 * rows && tile > 32) continue;
-        printf("rows %d tile %d:", rows, tile);
-        for (int m = 0; m < 4; ++m)
-          printf(" %.1f", 1e6 * device
-                                    .Time(rows > 512 ? 2 : 16,
-                                          [&](int i) {
-                                            PackedProductParams product = products[i % 4 * 4 + m];
-                                            product.rows = rows;
-                                            return Launched(LaunchPackedProductWith(
-                                                static_cast<PackedTile>(tile), product, device.stream()));
-                                          })
-                                    .value());
-        printf("\n");
-      }
-  }
-  // END TUNING
-  for (const int rows : {1, 4, 8, 16, 32, 64, 128, 256, 1024, kMaxRows}) {
-    constexpr int kPerLayer = 4;
-    ABSL_ASSIGN_OR_RETURN(const double each, time(rows, kPerLayer * (rows < 1024 ? 4 * kCopies : 1)));
+    }));
     report({.kernel = absl::StrCat("a layer's products, ", format.name),
             .shape = absl::StrCat(rows),
             .seconds = kPerLayer * each,

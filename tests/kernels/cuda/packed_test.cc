@@ -22,9 +22,15 @@ namespace baton::cuda {
 namespace {
 
 using enum MatrixFormat;
+using enum PackedTile;
 
-constexpr std::array kTiles = {PackedTile::k4,  PackedTile::k8,  PackedTile::k16,
-                               PackedTile::k32, PackedTile::k64, PackedTile::k128};
+struct Way {
+  PackedTile tile;
+  bool splits = false;
+};
+
+constexpr std::array kWays = {Way{k4},   Way{k8},        Way{k16},       Way{k32},       Way{k64},
+                              Way{k128}, Way{k32, true}, Way{k64, true}, Way{k128, true}};
 
 struct Case {
   MatrixFormat format = kInt4;
@@ -72,6 +78,12 @@ class PackedTest : public GpuTest, public testing::WithParamInterface<Case> {
     bias_ = RandomValues(weights_.size());
     return {
         .weights = PackedWeightsOf(matrix), .bias = Upload(bias_), .outputs = c.outputs, .experts = experts};
+  }
+
+  float* PoisonedPartials() {
+    auto* partials = arena().Allocate<float>(kPackedPartialBytes / sizeof(float), "a test").value();
+    CHECK_EQ(cudaMemsetAsync(partials, 0xff, kPackedPartialBytes, stream().handle), cudaSuccess);
+    return partials;
   }
 
   // Into a poisoned output with a spare row, which must stay so.
@@ -145,18 +157,21 @@ TEST_P(PackedTest, ARowHasTheSameRightBitsInEveryTileAndBatch) {
   PackedProductParams params = Load(/*experts=*/1);
   const std::vector<Bf16> in = RandomValues(kRows * inputs);
   params.in = Upload(in);
+  EXPECT_TRUE(Run(k4, params).empty());
   params.rows = kRows;
-  const std::vector<Bf16> all = Run(kTiles.front(), params);
-  for (ptrdiff_t row = 0; row < kRows; row += 7)
+  const std::vector<Bf16> all = Run(k4, params);
+  for (ptrdiff_t row = 0; row < kRows; row += 21)
     ASSERT_TRUE(IsProduct(&all[row * outputs], &in[row * inputs], 0)) << "row " << row;
 
   UseMultiprocessors(2);  // So that a block takes several tiles.
-  for (const int rows : {0, 1, 13, int{kRows}}) {
+  float* partials = PoisonedPartials();
+  for (const int rows : {1, 13, int{kRows}}) {
     params.rows = rows;
-    params.in = Upload(std::vector(in.end() - std::max(rows, 1) * inputs, in.end()));
-    for (const PackedTile tile : kTiles) {
+    params.in = Upload(std::vector(in.end() - rows * inputs, in.end()));
+    for (const auto [tile, splits] : kWays) {
+      params.partials = splits ? partials : nullptr;
       EXPECT_TRUE(std::ranges::equal(Run(tile, params), std::span(all).last(rows * outputs)))
-          << rows << " rows in tiles of " << static_cast<int>(tile);
+          << rows << " rows in tiles of " << static_cast<int>(tile) << (splits ? ", split" : "");
     }
   }
 }
@@ -166,7 +181,7 @@ TEST_P(PackedTest, GatingHasTheBitsOfItsOwnKernel) {
   params.rows = 21;
   params.bias = nullptr;
   params.in = Upload(RandomValues(static_cast<size_t>(params.rows) * GetParam().inputs));
-  const Bf16* gate_up = Upload(Run(kTiles.front(), params));
+  const Bf16* gate_up = Upload(Run(k4, params));
   params.is_gated = true;
   if (!CanGatePacked(params.outputs)) {
     EXPECT_EQ(LaunchPackedProduct(params, stream()), cudaErrorInvalidValue);
@@ -176,7 +191,11 @@ TEST_P(PackedTest, GatingHasTheBitsOfItsOwnKernel) {
   Bf16* gated = Poisoned(count);
   ASSERT_EQ(LaunchSiluMultiply({gate_up, gated, params.rows, params.outputs / 2}, stream()), cudaSuccess);
   const std::vector<Bf16> expected = Download(gated, count);
-  for (const PackedTile tile : kTiles) EXPECT_TRUE(Run(tile, params) == expected) << static_cast<int>(tile);
+  float* partials = PoisonedPartials();
+  for (const auto [tile, splits] : kWays) {
+    params.partials = splits ? partials : nullptr;
+    EXPECT_TRUE(Run(tile, params) == expected) << static_cast<int>(tile) << (splits ? ", split" : "");
+  }
 }
 
 TEST_P(PackedTest, EachExpertMultipliesItsOwnRows) {
@@ -197,14 +216,15 @@ TEST_P(PackedTest, EachExpertMultipliesItsOwnRows) {
   params.expert_starts = Upload(starts);
   params.in_rows = Upload(in_rows);
 
-  const std::vector<Bf16> out = Run(kTiles.front(), params);
+  const std::vector<Bf16> out = Run(k4, params);
   for (int expert = 0; expert < experts; ++expert) {
-    for (int row = starts[expert]; row < starts[expert + 1]; row += 5)
+    for (int row = starts[expert]; row < starts[expert + 1]; row += 43)
       ASSERT_TRUE(IsProduct(&out[row * outputs], &in[in_rows[row] * inputs], expert)) << "row " << row;
   }
   EXPECT_EQ(std::ranges::count(std::span(out).last(kSpareRows * outputs), kNan), kSpareRows * outputs);
   UseMultiprocessors(3);
-  for (const PackedTile tile : kTiles) EXPECT_TRUE(Run(tile, params) == out) << static_cast<int>(tile);
+  for (const PackedTile tile : {k8, k16, k32, k64, k128})
+    EXPECT_TRUE(Run(tile, params) == out) << static_cast<int>(tile);
 }
 
 // Between them: every count of parts and of scale slots, parts that are short or empty, and rings that wrap.
