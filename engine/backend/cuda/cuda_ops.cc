@@ -7,6 +7,7 @@
 #include "engine/backend/cuda/attention_ops.h"
 #include "engine/backend/cuda/families.h"
 #include "engine/backend/cuda/matrices.h"
+#include "engine/backend/cuda/packed_ops.h"
 #include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/columns.h"
 #include "kernels/cuda/finish_logits.h"
@@ -49,7 +50,7 @@ class CudaOps final : public Ops {
               Activation out) override {
     const bool is_adapted = weight.adapter.parts > 0 && pass_.shape().adapter_tiles > 0;
     if (IsPacked(weight.format)) {
-      families_.packed.EnqueueLinear(in, weight, bias, out, pass_);
+      PackedOps::EnqueueLinear(in, weight, bias, out, pass_);
       if (is_adapted) Adapt(weight.adapter, in, out, /*runs_beside_product=*/false);
       return;
     }

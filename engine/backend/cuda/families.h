@@ -5,7 +5,6 @@
 #include "engine/backend/cuda/expert_ops.h"
 #include "engine/backend/cuda/index_ops.h"
 #include "engine/backend/cuda/latent_ops.h"
-#include "engine/backend/cuda/packed_ops.h"
 #include "engine/backend/cuda/row_ops.h"
 #include "engine/backend/cuda/stream_ops.h"
 
@@ -17,7 +16,6 @@ struct Families {
   RowOps rows;
   IndexOps index;
   StreamOps streams;
-  PackedOps packed;
 
   // After the survey, whether or not the model uses them.
   absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream) {
@@ -25,7 +23,6 @@ struct Families {
     ABSL_RETURN_IF_ERROR(rows.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(index.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(streams.Allocate(options, arena, stream));
-    ABSL_RETURN_IF_ERROR(packed.Allocate(options, arena, stream));
     return absl::OkStatus();
   }
 };

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "engine/backend/cuda/attention_ops.h"
 #include "engine/backend/cuda/matrices.h"
+#include "engine/backend/cuda/packed_ops.h"
 #include "engine/backend/cuda/rank_collectives.h"
 #include "kernels/cuda/low_rank.h"
 #include "kernels/cuda/rms_norm.h"
@@ -47,7 +48,7 @@ class Surveyor final : public Ops {
     if (bias) survey_.RequireEqual("a bias's size", bias->size, weight.rows);
     last_use_ = nullptr;
     if (IsPacked(weight.format)) {
-      families_.packed.SurveyLinear(in, weight, bias, out, survey_);
+      PackedOps::SurveyLinear(in, weight, bias, out, survey_);
     } else {
       last_use_ =
           &needs().linears[{weight.columns, Stride(out), bias.has_value(), false, OperandsOf(weight)}];

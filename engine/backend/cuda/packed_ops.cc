@@ -13,11 +13,6 @@ void PackedOps::SurveyLinear(Activation in, const Matrix& weight, const std::opt
   survey.NeedScratch(kPackedPartialBytes + reordered * int64_t{sizeof(Bf16)});
 }
 
-absl::Status PackedOps::Allocate(const BackendOptions& /*options*/, DeviceArena& /*arena*/,
-                                 Stream /*stream*/) {
-  return absl::OkStatus();
-}
-
 void PackedOps::EnqueueLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
                               Activation out, Pass& pass) {
   PackedProductParams product{.in = Values(in),

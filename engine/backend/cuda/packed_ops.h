@@ -1,7 +1,8 @@
 // Products with packed matrices: their checks and their launches.
 #pragma once
 
-#include "absl/status/status.h"
+#include <optional>
+
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/pass.h"
 #include "engine/backend/cuda/survey.h"
@@ -12,8 +13,6 @@ class PackedOps {
  public:
   static void SurveyLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
                            Activation out, Survey& survey);
-
-  absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
 
   static void EnqueueLinear(Activation in, const Matrix& weight, const std::optional<Vector>& bias,
                             Activation out, Pass& pass);
