@@ -1,7 +1,7 @@
 // A packed product that is as fast as its weights can be read.
 //
 // A warp takes a strip of 32 outputs, and one part of the inputs. It has rings of its own for the weights and
-// for the inputs, so it meets the other warps only to add up the parts. A block takes half of the shared
+// for the inputs, so it meets the other warps only to add up the parts. A block takes a third of the shared
 // memory: the next product's blocks fill their rings beside it, while the kernels between the two run.
 #include <algorithm>
 
@@ -19,9 +19,8 @@ constexpr int kWarps = kMaxPackedParts;
 constexpr int kStripOctets = 2;  // Of each panel.
 constexpr int kPairStrips = PackedLayout::kPanelOctets / kStripOctets;
 constexpr int kMinBuffers = 2;
-constexpr int kSharedBytes = 76 << 10;
-
-__host__ __device__ constexpr int InputBuffers(int rows) { return rows == 4 ? 3 : 2; }
+constexpr int kInputBuffers = 2;
+constexpr int kSharedBytes = 76 << 10;  // Deeper rings are no faster.
 
 using Rows = SharedRows<PackedLayout::kStageInputs>;
 
@@ -92,7 +91,6 @@ class WeightRing {
 template <int kRows>
 class InputRing {
  public:
-  static constexpr int kBuffers = InputBuffers(kRows);
   static constexpr int kBufferBytes = kRows * Rows::kRowBytes;
 
   __device__ InputRing(const FewRowsJob& job, uint32_t address, const PackedRows& rows, int end_stage)
@@ -141,7 +139,7 @@ class InputRing {
     int end_stage;
   };
 
-  __device__ uint32_t Buffer(unsigned stage) const { return address_ + stage % kBuffers * kBufferBytes; }
+  __device__ uint32_t Buffer(unsigned stage) const { return address_ + stage % kInputBuffers * kBufferBytes; }
 
   uint32_t address_;
   uint32_t read_offset_;
@@ -208,8 +206,7 @@ class Strip {
 
  private:
   // The next kernel may start when a warp has this many stages to go.
-  static constexpr int kLeadStages = 5;
-  static constexpr int kInputBuffers = InputRing<kRows>::kBuffers;
+  static constexpr int kLeadStages = 4;
   static constexpr int kTiles = BlocksFor(kRows, 8);
   static constexpr int kFragments = kStripOctets * kTiles;
   using Sums = float[kFragments][4];
@@ -265,7 +262,7 @@ cudaError_t LaunchPackedFewRows(PackedTile tile, const PackedJob& product, Strea
   using namespace packed_few_rows;
   constexpr int kAlignment = 128;
   FewRowsJob job{product};
-  const int input_bytes = InputBuffers(static_cast<int>(tile)) * static_cast<int>(tile) * Rows::kRowBytes;
+  const int input_bytes = kInputBuffers * static_cast<int>(tile) * Rows::kRowBytes;
   const int buffer_bytes = WeightRing::BufferBytes(job.weights.layout) + Barrier::kBytes;
   const int room = kSharedBytes / kWarps - input_bytes;
   job.buffers = std::max(kMinBuffers, std::min(room / buffer_bytes, job.part_stages));
