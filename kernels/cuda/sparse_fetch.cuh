@@ -137,14 +137,16 @@ class Fetcher {
     first.Load(finder.found(), finder.first_lane(), policy);
 #pragma unroll 1
     for (int tile = task.first_tile; tile < task.end_tile; ++tile) {
+      const auto first_scales = first.Arrive();
       second.Load(finder.found(), finder.first_lane(), policy);
       tiles_.WaitUntilEmpty();
-      CopyRows<1>(tiles_.buffer() + (kPanels - 1) * latent::kPanelBytes,
-                  finder.found().start + Format::Known().tail_offset(), finder.first_lane(), policy);
+      first.CopyTail(tiles_.buffer(), policy);
+      second.CopyTail(tiles_.buffer(), policy);
       finder.Advance();
-      first.Widen(tiles_.buffer());
+      first.Widen(tiles_.buffer(), first_scales);
+      const auto second_scales = second.Arrive();
       if (tile + 1 < task.end_tile) first.Load(finder.found(), finder.first_lane(), policy);
-      second.Widen(tiles_.buffer());
+      second.Widen(tiles_.buffer(), second_scales);
       FinishTile(task, tile);
     }
   }

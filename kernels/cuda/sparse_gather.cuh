@@ -46,7 +46,7 @@ __device__ inline const std::byte* AddressIn(int lane, const void* addresses) {
       __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(addresses), lane));
 }
 
-// Starts copying bf16 values of the warp's rows to as many panels.
+// Starts copying the warp's rows of bf16.
 template <int kPanels>
 __device__ void CopyRows(uint32_t tile, const void* addresses, int first_lane, CachePolicy policy) {
   constexpr int kChunks = kPanelColumns / kChunkValues;
@@ -102,33 +102,49 @@ template <typename Format, int kFirstRow>
 class HeldRows {
   static constexpr int kCodedPanels = Format::kPanels - 1;
   static constexpr bool kHasFloatScales = Format::kCoding == RowCoding::kFloatScales;
+  static constexpr int kPanelsPerWord = kHasFloatScales ? 2 : 4;
 
  public:
+  struct Scales {
+    uint32_t words[BlocksFor(kCodedPanels, kPanelsPerWord)];
+  };
+
   __device__ void Load(const CachedRow& found, int first_lane, CachePolicy policy) {
     const int lane = first_lane + kFirstRow + Lane() / 4;
-    const int part = Lane() % 4;
     const std::byte* start = AddressIn(lane, found.start);
-    const std::byte* scales =
-        kHasFloatScales ? start + Format::kCodes + part * 4 : AddressIn(lane, found.scales) + part % 2 * 4;
+    const std::byte* scales = kHasFloatScales ? start + Format::kCodes + Part() * 4
+                                              : AddressIn(lane, found.scales) + Part() % 2 * 4;
+    source_ = start + Part() * sizeof(uint4);
+#pragma unroll
+    for (int panel = 0; panel < kCodedPanels; ++panel) codes_[panel] = LoadChunk(source_ + panel * kPanelColumns, policy);
     asm volatile("ld.global.L2::cache_hint.b32 %0, [%1], %2;"
                  : "=r"(scales_)
                  : "l"(scales), "l"(policy.bits));
+  }
+
+  // Waits for the loads. A warp cannot wait for some loads without the later ones, so this comes before those.
+  __device__ Scales Arrive() const {
+    Scales scales;
 #pragma unroll
-    for (int panel = 0; panel < kCodedPanels; ++panel) {
-      codes_[panel] = LoadChunk(start + panel * kPanelColumns + part * sizeof(uint4), policy);
+    for (int i = 0; i * kPanelsPerWord < kCodedPanels; ++i) scales.words[i] = __shfl_sync(kAllLanes, scales_, i, 4);
+    return scales;
+  }
+
+  // Starts copying the last panel.
+  __device__ void CopyTail(uint32_t tile, CachePolicy policy) const {
+#pragma unroll
+    for (int chunk = 0; chunk < 8; chunk += 4) {
+      CopyOrZero((Target(tile, Part()) ^ chunk * sizeof(uint4)) + kCodedPanels * latent::kPanelBytes,
+                 source_ + Format::Known().tail_offset() + chunk * sizeof(uint4), true, policy);
     }
   }
 
-  __device__ void Widen(uint32_t tile) const {
-    constexpr int kPanelsPerWord = kHasFloatScales ? 2 : 4;
-    const uint32_t first = tile + latent::TileOffset(FirstWarpRow() + kFirstRow + Lane() / 4, Lane() % 4 * 2);
+  __device__ void Widen(uint32_t tile, const Scales& scales) const {
+    const uint32_t first = Target(tile, 2 * Part());
     const uint32_t second = first ^ sizeof(uint4);
-    uint32_t words[BlocksFor(kCodedPanels, kPanelsPerWord)];
-#pragma unroll
-    for (int i = 0; i * kPanelsPerWord < kCodedPanels; ++i) words[i] = __shfl_sync(kAllLanes, scales_, i, 4);
 #pragma unroll
     for (int panel = 0; panel < kCodedPanels; ++panel) {
-      const uint32_t word = words[panel / kPanelsPerWord];
+      const uint32_t word = scales.words[panel / kPanelsPerWord];
       const Widener<Format::kCoding> widen(kHasFloatScales ? __uint_as_float(word)
                                                            : ScaleOfExponent(word >> panel % 4 * 8 & 0xff));
       StoreSharedChunk(first + panel * latent::kPanelBytes, widen(codes_[panel].x, codes_[panel].y));
@@ -137,6 +153,11 @@ class HeldRows {
   }
 
  private:
+  static __device__ int Part() { return Lane() % 4; }
+  static __device__ uint32_t Target(uint32_t tile, int chunk) {
+    return tile + latent::TileOffset(FirstWarpRow() + kFirstRow + Lane() / 4, chunk);
+  }
+
   static __device__ uint4 LoadChunk(const std::byte* source, CachePolicy policy) {
     uint4 bytes;
     asm volatile("ld.global.L2::cache_hint.v4.b32 {%0,%1,%2,%3}, [%4], %5;"
@@ -145,6 +166,7 @@ class HeldRows {
     return bytes;
   }
 
+  const std::byte* source_;
   uint32_t scales_;  // The row's four lanes share out the words of its scales.
   uint4 codes_[kCodedPanels];
 };

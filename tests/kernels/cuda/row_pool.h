@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <numeric>
 #include <random>
 #include <span>
@@ -80,10 +81,15 @@ class RowPool {
 
 class RowPoolTest : public GpuTest {
  protected:
-  RowPool FilledPool(const RowShape& shape, int tokens_per_block, int positions, float amplitude = 1) {
+  // Each 64 values have an amplitude of their own, so that a wrong scale shows.
+  RowPool FilledPool(const RowShape& shape, int tokens_per_block, int positions, float most) {
     RowPool pool(shape, tokens_per_block, positions, random());
-    for (int i = 0; i < positions / shape.ratio * RowPool::kSequences; ++i)
-      pool.Write(i % RowPool::kSequences, i / RowPool::kSequences, RandomValues(shape.width, amplitude));
+    for (int i = 0; i < positions / shape.ratio * RowPool::kSequences; ++i) {
+      std::vector<Bf16> row;
+      while (std::ssize(row) < shape.width)
+        std::ranges::copy(RandomValues(64, most / static_cast<float>(1 + random()() % 5)), std::back_inserter(row));
+      pool.Write(i % RowPool::kSequences, i / RowPool::kSequences, std::span(row).first(shape.width));
+    }
     return pool;
   }
 
