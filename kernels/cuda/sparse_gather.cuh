@@ -116,17 +116,20 @@ class HeldRows {
                                               : AddressIn(lane, found.scales) + Part() % 2 * 4;
     source_ = start + Part() * sizeof(uint4);
 #pragma unroll
-    for (int panel = 0; panel < kCodedPanels; ++panel) codes_[panel] = LoadChunk(source_ + panel * kPanelColumns, policy);
+    for (int panel = 0; panel < kCodedPanels; ++panel)
+      codes_[panel] = LoadChunk(source_ + panel * kPanelColumns, policy);
     asm volatile("ld.global.L2::cache_hint.b32 %0, [%1], %2;"
                  : "=r"(scales_)
                  : "l"(scales), "l"(policy.bits));
   }
 
-  // Waits for the loads. A warp cannot wait for some loads without the later ones, so this comes before those.
+  // Waits for the loads. A warp cannot wait for some loads without the later ones, so this comes before
+  // those.
   __device__ Scales Arrive() const {
     Scales scales;
 #pragma unroll
-    for (int i = 0; i * kPanelsPerWord < kCodedPanels; ++i) scales.words[i] = __shfl_sync(kAllLanes, scales_, i, 4);
+    for (int i = 0; i * kPanelsPerWord < kCodedPanels; ++i)
+      scales.words[i] = __shfl_sync(kAllLanes, scales_, i, 4);
     return scales;
   }
 

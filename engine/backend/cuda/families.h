@@ -20,7 +20,6 @@ struct Families {
   // After the survey, whether or not the model uses them.
   absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream) {
     ABSL_RETURN_IF_ERROR(experts.Allocate(options, arena, stream));
-    ABSL_RETURN_IF_ERROR(rows.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(index.Allocate(options, arena, stream));
     ABSL_RETURN_IF_ERROR(streams.Allocate(options, arena, stream));
     return absl::OkStatus();

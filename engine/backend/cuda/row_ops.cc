@@ -45,10 +45,6 @@ void RowOps::SurveyAttendToRows(const RowAttention& attention, Activation querie
   survey.NeedScratch(SparseWorkspaceFloats(survey.stream()) * int64_t{sizeof(float)});
 }
 
-absl::Status RowOps::Allocate(const BackendOptions& /*options*/, DeviceArena& /*arena*/, Stream /*stream*/) {
-  return absl::OkStatus();
-}
-
 void RowOps::EnqueueStoreRows(const CachedRows& cache, Activation in, Pass& pass) {
   pass.Run("storing rows", LaunchStoreRows,
            {Values(in), pass.rows(), &pass.lists(cache.group)->places, PagedRowsOf(cache, pass).cache});

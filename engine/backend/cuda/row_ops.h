@@ -1,7 +1,6 @@
 // Caches of rows, and attention over them: their checks and their launches.
 #pragma once
 
-#include "absl/status/status.h"
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda/pass.h"
 #include "engine/backend/cuda/survey.h"
@@ -13,8 +12,6 @@ class RowOps {
   static void SurveyStoreRows(const CachedRows& cache, Activation in, Survey& survey);
   static void SurveyPool(const Pooling& pooling, Activation out, Survey& survey);
   static void SurveyAttendToRows(const RowAttention& attention, Activation queries, Survey& survey);
-
-  absl::Status Allocate(const BackendOptions& options, DeviceArena& arena, Stream stream);
 
   static void EnqueueStoreRows(const CachedRows& cache, Activation in, Pass& pass);
   static void EnqueuePool(const Pooling& pooling, Activation out, Pass& pass);

@@ -87,7 +87,8 @@ class RowPoolTest : public GpuTest {
     for (int i = 0; i < positions / shape.ratio * RowPool::kSequences; ++i) {
       std::vector<Bf16> row;
       while (std::ssize(row) < shape.width)
-        std::ranges::copy(RandomValues(64, most / static_cast<float>(1 + random()() % 5)), std::back_inserter(row));
+        std::ranges::copy(RandomValues(64, most / static_cast<float>(1 + random()() % 5)),
+                          std::back_inserter(row));
       pool.Write(i % RowPool::kSequences, i / RowPool::kSequences, std::span(row).first(shape.width));
     }
     return pool;
