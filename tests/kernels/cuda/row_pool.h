@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <numeric>
 #include <random>
 #include <span>
@@ -14,6 +14,7 @@
 #include "engine/backend/cached_rows.h"
 #include "engine/backend/cpu/row_store.h"
 #include "engine/backend/cuda/row_layout.h"
+#include "kernels/bf16.h"
 #include "tests/kernels/cuda/gpu_test.h"
 
 namespace baton::cuda {
@@ -81,15 +82,15 @@ class RowPool {
 
 class RowPoolTest : public GpuTest {
  protected:
-  // Each 64 values have an amplitude of their own, so that a wrong scale shows.
-  RowPool FilledPool(const RowShape& shape, int tokens_per_block, int positions, float most) {
+  RowPool FilledPool(const RowShape& shape, int tokens_per_block, int positions, float amplitude = 1) {
     RowPool pool(shape, tokens_per_block, positions, random());
     for (int i = 0; i < positions / shape.ratio * RowPool::kSequences; ++i) {
-      std::vector<Bf16> row;
-      while (std::ssize(row) < shape.width)
-        std::ranges::copy(RandomValues(64, most / static_cast<float>(1 + random()() % 5)),
-                          std::back_inserter(row));
-      pool.Write(i % RowPool::kSequences, i / RowPool::kSequences, std::span(row).first(shape.width));
+      std::vector<Bf16> row = RandomValues(shape.width, amplitude);
+      // Scales that are powers of two would otherwise all be equal, and a wrong one would not show.
+      for (int column = 0; shape.coding == RowShape::Coding::kExponentScales && column < shape.width;
+           ++column)
+        row[column].bits = cpu::ToBf16(std::ldexp(cpu::FromBf16(row[column].bits), -((i + column / 64) % 3)));
+      pool.Write(i % RowPool::kSequences, i / RowPool::kSequences, row);
     }
     return pool;
   }

@@ -157,7 +157,7 @@ class SparseAttentionTest : public RowPoolTest, public testing::WithParamInterfa
   };
 
   Rows NewRows(const RowShape& shape) {
-    Rows rows{FilledPool(shape, case_.tokens_per_block, kPositions, 2)};
+    Rows rows{FilledPool(shape, case_.tokens_per_block, kPositions)};
     rows.bytes = Upload(rows.pool.bytes());
     return rows;
   }
