@@ -40,7 +40,10 @@ def test_lints(example):
         ({"decode": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}, ["decode.resources", "workers.device"]),
         ({"decode": {"autoscaling": {"enabled": True, "minReplicas": 9}}}, ["minReplicas is 9", "is 8"]),
         ({"decode": {"tensorParallelSize": 3, "nodes": 2}}, ["decode.tensorParallelSize is 3", "decode.nodes"]),
-        ({"workers": {"device": "cuda"}, "prefill": {"tensorParallelSize": 2}}, ["prefill has 2 ranks", "nvidia.com/gpu"]),
+        (
+            {"workers": {"device": "cuda"}, "prefill": {"tensorParallelSize": 2}},
+            ["prefill has 2 ranks", "nvidia.com/gpu"],
+        ),
         ({"sharedPod": {"enabled": True}, "decode": {"tensorParallelSize": 2, "nodes": 2}}, ["on one node"]),
         ({"fullnameOverride": "x" * 40, "decode": {"tensorParallelSize": 2, "nodes": 2}}, ["fullnameOverride"]),
         ({"sharedPod": {"gpus": 2}}, ["sharedPod.enabled"]),
