@@ -162,11 +162,11 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
  private:
   using Event = absl::AnyInvocable<void()>;
 
-  // Workers pair only if their back ends are alike, so one that has no ranks meets no peer that has.
+  // NCCL serves only workers of one rank, and they pair only with each other.
   absl::Status StartTransport(const EngineOptions& options) {
     const auto create = std::bind_front(CreateRankTransport, std::cref(options), std::cref(loaded_));
     Transport::Listener& self = *this;
-    if (!loaded_.backend->Info().has_ranks) {
+    if (options.kv_transport == "nccl") {
       ABSL_ASSIGN_OR_RETURN(transport_, create(&self));
       return absl::OkStatus();
     }

@@ -220,7 +220,7 @@ absl::StatusOr<nccl::Exchange*> PrepareGpuRank(const EngineOptions& options, Loa
     loaded.device.gpu_index += options.local_rank;
   }
   TransportOptions network = TransportOptionsFor(options);
-  network.require_fast_path &= options.kv_transport == "nccl";
+  network.require_fast_path = false;  // That is asked only of KV.
   ABSL_RETURN_IF_ERROR(nccl::PrepareEnvironment(network));
   ABSL_ASSIGN_OR_RETURN(const nccl::Library library, nccl::LoadLibrary());
   loaded.stream_exchange = std::make_unique<nccl::Exchange>(library);
@@ -231,6 +231,8 @@ absl::Status Load(const EngineOptions& options, std::function<absl::Status(int p
                   LoadedModel& loaded) {
   const Instant began = std::chrono::steady_clock::now();
   ranks::Group& group = *loaded.group;
+  if (options.kv_transport == "nccl" && !group.shard().is_whole())
+    return InvalidArgument("--kv-transport is nccl, which serves only workers of one rank; use ucx");
   ABSL_ASSIGN_OR_RETURN(loaded.device, ResolveDevice(options.device));
   ABSL_RETURN_IF_ERROR(CheckTransport(options.kv_transport, loaded.device.is_gpu));
   ABSL_RETURN_IF_ERROR(loaded.speculation.Read(options, loaded.device.is_gpu));

@@ -44,6 +44,13 @@ def test_lints(example):
             {"workers": {"device": "cuda"}, "prefill": {"tensorParallelSize": 2}},
             ["prefill has 2 ranks", "nvidia.com/gpu"],
         ),
+        (
+            {
+                "workers": {"device": "cuda", "kvTransport": "nccl"},
+                "decode": {"tensorParallelSize": 2, "nodes": 2, "resources": {"limits": {"nvidia.com/gpu": 1}}},
+            },
+            ["only workers of one rank"],
+        ),
         ({"sharedPod": {"enabled": True}, "decode": {"tensorParallelSize": 2, "nodes": 2}}, ["on one node"]),
         ({"fullnameOverride": "x" * 40, "decode": {"tensorParallelSize": 2, "nodes": 2}}, ["fullnameOverride"]),
         ({"sharedPod": {"gpus": 2}}, ["sharedPod.enabled"]),

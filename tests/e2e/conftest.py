@@ -78,7 +78,8 @@ def start_on_device(start_cluster, device):
     """Like start_cluster, with all the ranks of every worker on the one device."""
 
     def start(model, workers, **options):
-        return start_cluster(model, workers=[*workers, f"--device={device}", "--ranks-share-gpu"], **options)
+        sharing = [] if "--kv-transport=nccl" in workers else ["--ranks-share-gpu"]  # Those have one rank.
+        return start_cluster(model, workers=[*workers, f"--device={device}", *sharing], **options)
 
     return start
 

@@ -243,6 +243,7 @@ def test_nodes_that_disagree_both_say_why(nodes, flags, message):
         ([ranks(2), "--node-rank=2"], "must be below --nnodes"),
         ([ranks(2), "--headless"], "node 0 serves"),
         ([ranks(2), "--enable-expert-parallel"], "has no experts"),
+        ([ranks(2), "--kv-transport=nccl"], "serves only workers of one rank"),
         ([ranks(2), "--master-addr=node-0.invalid"], "set --host 0.0.0.0"),
     ],
 )

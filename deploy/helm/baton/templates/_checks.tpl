@@ -35,6 +35,9 @@
 {{- if and (gt $ranks 1) (hasPrefix "cuda" $v.workers.device) (lt $gpus (div $ranks $nodes)) }}
 {{- fail (printf "%s has %d ranks in each pod but %s.resources.limits has %d of nvidia.com/gpu; each rank needs one" $role (div $ranks $nodes) $role $gpus) }}
 {{- end }}
+{{- if and (gt $ranks 1) (eq $v.workers.kvTransport "nccl") }}
+{{- fail (printf "%s.tensorParallelSize is %d but workers.kvTransport is nccl, which serves only workers of one rank; use ucx" $role $ranks) }}
+{{- end }}
 {{- if and (gt $nodes 1) $v.sharedPod.enabled }}
 {{- fail (printf "%s.nodes is %d but sharedPod.enabled is true; a shared pod is on one node" $role $nodes) }}
 {{- end }}
