@@ -111,7 +111,7 @@ class Backend {
   }
 
   // Allocates the pool, checks that the kernels can run `forward`, and warms up. Afterwards the back end
-  // allocates no device memory and loads no kernel.
+  // allocates no device memory.
   virtual absl::Status Start(const KvLayout& layout, ForwardPass forward) = 0;
   // The pool, for the transport. On a GPU this is device memory: one whole cudaMalloc allocation.
   virtual std::span<std::byte> Pool() = 0;

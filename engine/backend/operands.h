@@ -46,7 +46,7 @@ enum class MatrixFormat : uint8_t {
   // A scale for each square of kFp8Block x kFp8Block, by rows, and for each kFp8Block values of a row of the
   // input. Columns are a multiple of kFp8Block.
   kFp8Blocks,
-  // The packed formats, which PackedTensor defines. A product with one rounds its input to 8-bit integers.
+  // The packed formats, which PackedTensor defines. The CPU rounds their input to 8-bit integers.
   kInt8,
   kInt4,
   kFp4,
