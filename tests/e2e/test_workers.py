@@ -1,5 +1,6 @@
 """A worker that cannot start says why, and workers that must not exchange KV never do."""
 
+import contextlib
 import json
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import subprocess
 import httpx
 import pytest
 
+from tests.conformance.hub.mock_hub import REPO, MockHub
 from tests.e2e.cluster import wait_for
 
 
@@ -69,6 +71,26 @@ def test_an_unsupported_quantisation(refusal, model):
 def test_a_quantisation_without_its_settings(refusal, model):
     edit_config(model, quantization_config={"quant_method": "awq"})
     assert "quantization_config.group_size is missing" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "downloads"),
+    [
+        ({"architectures": ["MambaForCausalLM"], "model_type": "mamba"}, "MambaForCausalLM", False),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes", False),
+        ({}, "model.safetensors", True),
+    ],
+)
+def test_only_a_supported_model_has_its_weights_downloaded(build_dir, model, tmp_path, fields, cause, downloads):
+    edit_config(model, **fields)
+    replace(model / "model.safetensors", b"no weights")
+    with contextlib.closing(MockHub()) as hub:
+        hub.publish({file.name: file.read_bytes() for file in model.iterdir() if file.is_file()})
+        command = [build_dir / "bin/baton-decode", "--model", REPO, "--port=0", "--metrics-port=0"]
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "cache")}
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1 and cause in result.stderr.strip().splitlines()[-1], result.stderr
+    assert bool(hub.downloads()) == downloads
 
 
 def test_a_model_too_large_for_memory(refusal, model, device):
