@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/core/rollback.h"
+
 namespace baton {
 
 std::span<const uint32_t> MaskWriter::Write(std::span<MaskOrder> orders) {
   words_.resize(orders.size() * words_per_mask_);
+  for (MaskOrder& order : orders) Resolve(order);
   for (int32_t index = 0; index < std::ssize(orders);) {
-    std::vector<TokenId>& tokens = orders[index].new_tokens;
-    if (!tokens.empty() && tokens.back() < 0) tokens.back() = last_tokens_.at(PendingSample(tokens.back()));
     TokenFilter& filter = *orders[index].filter;
     bool is_reached = Fill(index, orders[index]);
     ++index;
@@ -26,6 +27,16 @@ std::span<const uint32_t> MaskWriter::Write(std::span<MaskOrder> orders) {
     filter.Rewind();
   }
   return words_;
+}
+
+void MaskWriter::Resolve(MaskOrder& order) const {
+  std::vector<TokenId>& tokens = order.new_tokens;
+  if (tokens.empty() || tokens.back() >= 0) return;
+  const TokenId pending = tokens.back();
+  tokens.pop_back();
+  const int fallen = CountFallen(std::span(tokens).last(order.earlier_drafts), pending, last_tokens_);
+  tokens.resize(tokens.size() - fallen);
+  tokens.push_back(last_tokens_[PendingSample(pending) - fallen]);
 }
 
 bool MaskWriter::Fill(int32_t index, const MaskOrder& order) {

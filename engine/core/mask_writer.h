@@ -24,6 +24,7 @@ class MaskWriter {
   std::span<uint32_t> MaskAt(int32_t index) {
     return std::span(words_).subspan(index * words_per_mask_, words_per_mask_);
   }
+  void Resolve(MaskOrder& order) const;
   // False at a dead end.
   bool Fill(int32_t index, const MaskOrder& order);
 

@@ -122,6 +122,7 @@ void Scheduler::Enqueue(const SequencePtr& sequence) {
 // The sequence is in no step, so its blocks can go at once.
 void Scheduler::Requeue(const SequencePtr& sequence) {
   sequence->blocks.reset();
+  sequence->guessed = 0;
   running_.erase(sequence->rank);
   Enqueue(sequence);
 }
@@ -192,6 +193,7 @@ void Scheduler::CommitRuns(StepResult& result) {
     }
   }
   CHECK(samples.empty());
+  RollBackNextStep();
   ++counters_.steps;
 }
 
@@ -202,6 +204,7 @@ void Scheduler::Commit(StepResult result) {
   } else {
     CommitRuns(result);
   }
+  if (in_flight_.front().waited) speculator_.NoteWait(result.idle, result.busy);
   in_flight_.pop_front();
   counters_.device_busy += result.busy;
   counters_.device_idle += result.idle;

@@ -128,12 +128,14 @@ class Scheduler {
 
   // scheduler_drafts.cc: speculation.
   bool MustAwaitTokens() const;
+  bool CanRollBack(const Sequence& sequence) const;
   bool AddGuesses(StepBuilder& step);
   void CommitGuesses(std::span<const SampledToken> draws);
   bool GrowForDrafts(Sequence& sequence, int positions);
   void AddDrafts(StepBuilder& step);
   void CommitDrafts(const LaunchedStep::Run& run, std::span<SampledToken> draws,
                     std::span<const int32_t> dead_ends);
+  void RollBackNextStep();
 
   Options options_;
   Speculator speculator_;
@@ -145,6 +147,7 @@ class Scheduler {
   std::map<HandoffId, SequencePtr> remote_;  // The running sequences that wait on a peer.
   std::deque<LaunchedStep> in_flight_;
   int guessing_steps_ = 0;  // Since the target's last step.
+  bool waited_ = false;     // The next step has been held back for the tokens of the last.
 
   News news_;
   absl::flat_hash_map<RequestId, size_t> output_index_;

@@ -8,7 +8,9 @@
 namespace baton {
 
 std::optional<StepPlan> Scheduler::Schedule(Instant now) {
-  const bool can_launch = std::ssize(in_flight_) < options_.max_steps_in_flight && !MustAwaitTokens();
+  const bool has_room = std::ssize(in_flight_) < options_.max_steps_in_flight;
+  const bool can_launch = has_room && !MustAwaitTokens();
+  waited_ = waited_ || has_room != can_launch;
   if (can_launch && !GrowRunning()) return std::nullopt;
   // With no room for a step, prompts that go to a peer are still admitted.
   StepBuilder step(can_launch ? options_.limits : StepLimits{});
@@ -28,7 +30,10 @@ std::optional<StepPlan> Scheduler::Schedule(Instant now) {
     Offer(sequence, step);
   }
   AdmitBefore(std::nullopt, step, now);
-  if (step.runs().empty()) return std::nullopt;
+  if (step.runs().empty()) {
+    waited_ = waited_ && !can_launch;
+    return std::nullopt;
+  }
   AddDrafts(step);
   return Launch(std::move(step));
 }
@@ -42,6 +47,7 @@ StepPlan Scheduler::Launch(StepBuilder step) {
     if (forks && !run.sequence->job->route.for_peer) run.drawers = Split(run.sequence);
   }
   auto [plan, launched] = std::move(step).Build();
+  launched.waited = std::exchange(waited_, false);
   in_flight_.push_back(std::move(launched));
   return std::move(plan);
 }

@@ -1,8 +1,9 @@
 // Speculation: drafts take the room that a step has left, and stand as far as the model draws the same
 // tokens.
 //
-// A rejected draft leaves KV beyond the sequence's end. Nothing reads or caches that, and a later step writes
-// over it, so there is nothing to roll back.
+// A step is planned as if the drafts of the step in flight all stood. The back end moves it back for those
+// that fell (see Rollback), and the scheduler does the same to its own counts once it has the tokens. Such a
+// draft leaves KV beyond the sequence's end. Nothing reads or caches that, and a later step writes over it.
 //
 // A drafting model's guesses come from steps of their own, one for each depth, just before the target's step.
 #include <algorithm>
@@ -13,17 +14,24 @@
 
 namespace baton {
 
-// Drafts follow from tokens on the host, and where a sequence goes on depends on which were accepted. So
-// while there may be drafts, a step that draws is not overlapped with the next.
 bool Scheduler::MustAwaitTokens() const {
   if (!options_.speculation.is_on() || in_flight_.empty()) return false;
-  if (in_flight_.back().is_guessing) return true;
-  const bool may_draft = speculator_.WantsTokens(static_cast<int>(running_.size() - remote_.size()));
+  if (in_flight_.back().is_guessing) return speculator_.AwaitsGuesses();
+  const bool pays = speculator_.AwaitsTokens(static_cast<int>(running_.size() - remote_.size()));
   return std::ranges::any_of(in_flight_.back().runs, [&](const LaunchedStep::Run& run) {
     const Sequence& sequence = *run.sequence;
-    return !run.drafts.empty() || (may_draft && !run.drawers.empty() && !sequence.job->route.for_peer &&
-                                   Speculator::IsPromising(sequence));
+    if (run.drawers.empty() || sequence.job->route.for_peer) return false;
+    return (pays && Speculator::IsPromising(sequence)) || (!run.drafts.empty() && !CanRollBack(sequence));
   });
+}
+
+// False if its next step would differ by more than its place: near max_tokens or min_tokens.
+bool Scheduler::CanRollBack(const Sequence& sequence) const {
+  const int min_tokens = sequence.job->request.sampling.min_tokens;
+  const int least_generated = sequence.generated_tokens() - static_cast<int>(sequence.drafts.size());
+  const int most_generated = sequence.generated_tokens() + options_.speculation.max_tokens;
+  return sequence.known_tokens() < sequence.job->max_positions() &&
+         (least_generated >= min_tokens || most_generated < min_tokens);
 }
 
 bool Scheduler::AddGuesses(StepBuilder& step) {
@@ -43,9 +51,18 @@ bool Scheduler::AddGuesses(StepBuilder& step) {
 }
 
 void Scheduler::CommitGuesses(std::span<const SampledToken> draws) {
-  const std::vector<LaunchedStep::Run>& runs = in_flight_.front().runs;
-  CHECK_EQ(draws.size(), runs.size());
-  for (size_t i = 0; i < runs.size(); ++i) Speculator::AddGuess(*runs[i].sequence, draws[i]);
+  const LaunchedStep& step = in_flight_.front();
+  CHECK_EQ(draws.size(), step.runs.size());
+  for (size_t i = 0; i < draws.size(); ++i) {
+    Sequence& sequence = *step.runs[i].sequence;
+    --sequence.guesses_in_flight;
+    sequence.guesses.resize(step.depth);
+    sequence.guesses.push_back(Speculator::ToGuess(draws[i]));
+  }
+  for (LaunchedStep::Run& run : in_flight_.back().runs) {
+    if (run.drafts.empty() || run.drafts.back() >= 0) continue;
+    run.sequence->drafts.back() = run.drafts.back() = draws[PendingSample(run.drafts.back())].token;
+  }
 }
 
 // Drafts preempt nobody, and wait for no host copy.
@@ -70,6 +87,7 @@ void Scheduler::AddDrafts(StepBuilder& step) {
     if (count == 0 || !GrowForDrafts(*streams[i], runs[i]->end + count)) continue;
     chosen[i].resize(count);
     step.AddDrafts(*runs[i], std::move(chosen[i]));
+    runs[i]->forced_drafts = speculator_.DrawForcedDrafts(count);
   }
 }
 
@@ -77,17 +95,16 @@ void Scheduler::AddDrafts(StepBuilder& step) {
 void Scheduler::CommitDrafts(const LaunchedStep::Run& run, std::span<SampledToken> draws,
                              std::span<const int32_t> dead_ends) {
   Sequence& sequence = *run.sequence;
-  --sequence.draws_in_flight;
-  if (sequence.ended) return;
   const int drafts = static_cast<int>(run.drafts.size());
+  sequence.draws_in_flight -= 1 + drafts;
+  if (sequence.ended) return;
   counters_.computed_generated_tokens += run.end - run.first + drafts;
 
   int accepted = 0;
   while (true) {
-    sequence.scheduled = run.end + accepted;
-    Advance(sequence, sequence.scheduled);
+    Advance(sequence, run.end + accepted);
     SampledToken& drawn = draws[accepted];
-    const bool stands = accepted < drafts && speculator_.Accepts(run.drafts[accepted], drawn);
+    const bool stands = accepted < drafts && drawn.token == run.drafts[accepted];
     Extend(run.sequence, std::move(drawn));
     if (!stands) break;
     ++accepted;
@@ -96,6 +113,19 @@ void Scheduler::CommitDrafts(const LaunchedStep::Run& run, std::span<SampledToke
     if (sequence.ended) break;
   }
   OutputOf(*sequence.job).drafted += {1, drafts, accepted};
+  sequence.scheduled -= drafts - accepted;
+  const int generated = static_cast<int>(sequence.tokens.size()) - sequence.job->prompt_length();
+  sequence.filtered = std::min(sequence.filtered, generated);
+}
+
+// Such a run starts at the token that has just been drawn.
+void Scheduler::RollBackNextStep() {
+  if (in_flight_.size() < 2) return;
+  for (LaunchedStep::Run& run : in_flight_.back().runs) {
+    if (!run.rolls_back) continue;
+    run.end = static_cast<int>(run.sequence->tokens.size());
+    run.first = run.end - 1;
+  }
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/ids.h"
@@ -16,6 +17,7 @@
 #include "engine/core/kv_cache.h"
 #include "engine/core/logit_edits.h"
 #include "engine/core/request.h"
+#include "engine/core/step.h"
 #include "engine/core/token_filter.h"
 
 namespace baton {
@@ -83,14 +85,18 @@ struct Sequence {
   int filtered = 0;                           // The generated tokens that the filter has been sent.
   std::unique_ptr<Drafter::Context> drafter;  // With speculation, from its first use on.
   int unguessed = 0;                          // Its tokens since the last that was guessed.
-  std::vector<Guess> guesses;                 // A drafting model's, of the tokens that come next.
+  std::vector<Guess> guesses;                 // A drafting model's, of the tokens after `tokens`.
+  int guessed = 0;                            // The guesses that have been launched for its next step.
+  int guesses_in_flight = 0;
 
   std::optional<SequenceBlocks> blocks;  // Unset while it waits.
   std::optional<HandoffId> handoff;      // Set while a peer computes its prompt.
   int scheduled = 0;                     // Positions that are computed, or in a launched step.
   int announced = 0;                     // With route.for_peer: positions that the peer has been told of.
+  // Like `scheduled`, this counts on every draft's standing until the draft has been judged.
   int draws_in_flight = 0;
-  int last_sample = 0;  // Its place among the samples of the step that drew last.
+  std::vector<TokenId> drafts;  // Of the step that drew last.
+  int last_sample = 0;          // The place of its last draw or guess among that step's samples.
   // A step in flight keeps an ended sequence alive, and so its blocks leased.
   bool ended = false;
 
@@ -99,6 +105,14 @@ struct Sequence {
   int known_positions() const { return std::min(known_tokens(), job->max_positions()); }
   int unscheduled() const { return handoff ? 0 : known_positions() - scheduled; }
   bool is_decoding() const { return scheduled >= job->prompt_length() && unscheduled() == 1; }
+
+  // These two are for planning a step, when at most one other is in flight.
+  std::span<const TokenId> drafts_in_flight() const {
+    return draws_in_flight > 0 ? drafts : std::span<const TokenId>();
+  }
+  Guess GuessAt(int depth) const {
+    return guesses_in_flight > 0 && depth + 1 == guessed ? Guess{PendingToken(last_sample)} : guesses[depth];
+  }
 
   void Append(TokenId token) {
     tokens.push_back(token);

@@ -9,7 +9,7 @@
 namespace baton {
 namespace {
 
-// A record starts as if from this many guesses, and follows about the last so many.
+// An average starts as if from this many values, and follows about the last so many.
 constexpr int kPriorWeight = 4;
 constexpr int kMostWeight = 64;
 // A draft must pay by this factor, since the cost of a row is only estimated.
@@ -27,12 +27,16 @@ int RecordFor(int support) {
 
 }  // namespace
 
-void Speculator::Record::Add(bool hit) {
+void Speculator::Average::Add(double value) {
   weight = std::min(weight + 1, kMostWeight);
-  hit_rate += ((hit ? 1 : 0) - hit_rate) / weight;
+  mean += (value - mean) / weight;
 }
 
-Speculator::Speculator(Options options) : options_(std::move(options)), any_guess_{0.7, kPriorWeight} {
+Speculator::Speculator(Options options)
+    : options_(std::move(options)),
+      any_guess_{0.7, kPriorWeight},
+      draftable_tokens_(any_guess_),
+      idle_share_{0, kPriorWeight} {
   for (int support = kMaxSupport; support >= 1; --support)
     records_[RecordFor(support)] = {support / (support + kEvenSupport), kPriorWeight};
 }
@@ -44,43 +48,56 @@ double Speculator::Threshold(double tokens, double rows) const {
 
 bool Speculator::MayDraft(int streams) const {
   return options_.is_on() &&
-         std::ranges::max(records_, {}, &Record::hit_rate).hit_rate > Threshold(streams, streams);
+         std::ranges::max(records_, {}, &Average::mean).mean > Threshold(streams, streams);
 }
 
 bool Speculator::FirstGuessesPay(int streams) const {
-  return streams * any_guess_.hit_rate > Threshold(streams, streams) * (streams + GuessingRows(streams));
+  return streams * any_guess_.mean > Threshold(streams, streams) * (streams + GuessingRows(streams));
 }
 
 bool Speculator::OwesProbe(int streams) const {
   return static_cast<double>(unguessed_tokens_) * kProbeShare >= options_.model_cost * streams;
 }
 
-bool Speculator::WantsTokens(int streams) const {
-  return MayDraft(streams) && (!options_.has_model() || FirstGuessesPay(streams) || OwesProbe(streams));
+bool Speculator::ShouldGuess(int streams) const {
+  return MayDraft(streams) && (FirstGuessesPay(streams) || OwesProbe(streams));
+}
+
+// A model reads its tokens on the device. A Drafter that has not seen the last ones must guess those too.
+bool Speculator::AwaitsTokens(int streams) const {
+  if (options_.has_model()) return AwaitsGuesses() && ShouldGuess(streams);
+  return options_.may_wait && MayDraft(streams) &&
+         (!options_.adapts || draftable_tokens_.mean > idle_share_.mean);
+}
+
+void Speculator::NoteWait(std::chrono::nanoseconds idle, std::chrono::nanoseconds busy) {
+  if (busy.count() > 0) idle_share_.Add(std::chrono::duration<double>(idle) / (idle + busy));
 }
 
 bool Speculator::IsPromising(const Sequence& sequence) { return sequence.unguessed < kPatienceTokens; }
 
 int Speculator::MostDrafts(const Sequence& sequence) const {
-  if (sequence.draws_in_flight > 0) return 0;
   return std::min(options_.max_tokens, sequence.job->max_positions() - sequence.known_tokens());
 }
 
+double Speculator::HitRate(const Guess& guess) const {
+  return (guess.token < 0 ? any_guess_ : records_[RecordFor(guess.support)]).mean;
+}
+
 std::vector<Sequence*> Speculator::ChooseToGuess(std::span<Sequence* const> streams, int depth) {
-  if (depth == 0 && !WantsTokens(static_cast<int>(streams.size()))) return {};
+  if (depth == 0 && !ShouldGuess(static_cast<int>(streams.size()))) return {};
   // What the step is expected to give and to cost with the guesses so far, and the chance of each next one.
   auto tokens = static_cast<double>(streams.size());
   double rows = tokens + depth * GuessingRows(tokens);
   std::vector<std::pair<Sequence*, double>> candidates;
   for (Sequence* const sequence : streams) {
     // The target has written over the KV that older guesses left.
-    if (depth == 0) sequence->guesses.clear();
+    if (depth == 0) sequence->guessed = 0;
     double chance = 1;
-    for (const Guess& guess : sequence->guesses)
-      tokens += chance *= records_[RecordFor(guess.support)].hit_rate;
-    rows += static_cast<double>(sequence->guesses.size());
-    if (std::ssize(sequence->guesses) == depth && depth < MostDrafts(*sequence))
-      candidates.emplace_back(sequence, chance * any_guess_.hit_rate);
+    for (int i = 0; i < sequence->guessed; ++i) tokens += chance *= HitRate(sequence->GuessAt(i));
+    rows += sequence->guessed;
+    if (sequence->guessed == depth && depth < MostDrafts(*sequence))
+      candidates.emplace_back(sequence, chance * any_guess_.mean);
   }
 
   const double price_of_row = Threshold(tokens, rows);
@@ -97,21 +114,37 @@ std::vector<Sequence*> Speculator::ChooseToGuess(std::span<Sequence* const> stre
   return chosen;
 }
 
-void Speculator::AddGuess(Sequence& sequence, const SampledToken& drawn) {
+Guess Speculator::ToGuess(const SampledToken& drawn) {
   const double probability = std::exp(drawn.logprobs.value_or(Logprobs{}).logprob);
   // Unlike std::clamp, these turn a NaN into a number.
   const double support = std::fmin(std::fmax(kEvenSupport * probability / (1 - probability), 1), kMaxSupport);
-  sequence.guesses.push_back({drawn.token, static_cast<int>(support)});
+  return {drawn.token, static_cast<int>(support)};
 }
 
-std::vector<Guess> Speculator::Propose(Sequence& sequence, int count) {
-  if (options_.has_model()) {
-    return {sequence.guesses.begin(),
-            sequence.guesses.begin() + std::min<ptrdiff_t>(count, std::ssize(sequence.guesses))};
-  }
+std::vector<Guess> Speculator::LookUp(Sequence& sequence, int count) {
   if (sequence.drafter == nullptr)
     sequence.drafter = options_.drafter->Open(sequence.job->request, sequence.branches.front().choice);
   return sequence.drafter->Propose(sequence.tokens, count);
+}
+
+Speculator::Proposal Speculator::Propose(Sequence& sequence, int count) {
+  Proposal proposal;
+  std::vector<Guess>& guesses = proposal.guesses;
+  if (options_.has_model()) {
+    for (int i = 0; i < std::min(count, sequence.guessed); ++i) guesses.push_back(sequence.GuessAt(i));
+    return proposal;
+  }
+  if (sequence.draws_in_flight == 0) return {LookUp(sequence, count)};
+  if (!IsPromising(sequence)) return proposal;
+
+  // If the guesses are right, the step in flight gives those that are its drafts, and one more.
+  guesses = LookUp(sequence, sequence.draws_in_flight + count);
+  auto next = std::ranges::mismatch(guesses, sequence.drafts_in_flight(), {}, &Guess::token).in1;
+  if (next != guesses.end()) ++next;
+  for (const Guess& guess : std::span(guesses.begin(), next)) proposal.chance *= HitRate(guess);
+  guesses.erase(guesses.begin(), next);
+  guesses.resize(std::min<size_t>(guesses.size(), count));
+  return proposal;
 }
 
 std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> streams) {
@@ -125,9 +158,8 @@ std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> 
     Sequence& sequence = *streams[stream];
     const int count = MostDrafts(sequence);
     if (count <= 0) continue;
-    double chance = 1;
-    for (const Guess& guess : Propose(sequence, count))
-      candidates.push_back({chance *= records_[RecordFor(guess.support)].hit_rate, stream, guess.token});
+    auto [guesses, chance] = Propose(sequence, count);
+    for (const Guess& guess : guesses) candidates.push_back({chance *= HitRate(guess), stream, guess.token});
   }
   // A stream's chances never rise, so its drafts stay in order.
   std::ranges::stable_sort(candidates, std::greater(), &Candidate::chance);
@@ -135,6 +167,7 @@ std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> 
   std::vector<std::vector<TokenId>> drafts(streams.size());
   int rows = static_cast<int>(streams.size());
   double tokens = rows;
+  last_threshold_ = Threshold(tokens, rows);
   for (const Candidate& candidate : candidates) {
     if (candidate.chance <= Threshold(tokens, rows++)) break;
     tokens += candidate.chance;
@@ -143,11 +176,12 @@ std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> 
   return drafts;
 }
 
-bool Speculator::Accepts(TokenId draft, SampledToken& drawn) {
-  if (!options_.synthetic_acceptance) return drawn.token == draft;
-  if (!std::bernoulli_distribution(*options_.synthetic_acceptance)(dice_)) return false;
-  drawn.token = draft;
-  return true;
+int Speculator::DrawForcedDrafts(int drafts) {
+  if (!options_.synthetic_acceptance) return 0;
+  std::bernoulli_distribution stands(*options_.synthetic_acceptance);
+  int forced = 0;
+  while (forced < drafts && stands(dice_)) ++forced;
+  return forced;
 }
 
 void Speculator::Observe(Sequence& sequence, TokenId token) {
@@ -157,11 +191,13 @@ void Speculator::Observe(Sequence& sequence, TokenId token) {
   } else {
     ++sequence.unguessed;
   }
-  for (const Guess& guess : Propose(sequence, 1)) {
-    if (guess.token == token) sequence.unguessed = 0;
-    records_[RecordFor(guess.support)].Add(guess.token == token);
-    any_guess_.Add(guess.token == token);
-  }
+  const std::vector<Guess> guesses = options_.has_model() ? sequence.guesses : LookUp(sequence, 1);
+  const bool hit = !guesses.empty() && guesses.front().token == token;
+  draftable_tokens_.Add(hit && HitRate(guesses.front()) > last_threshold_ ? 1 : 0);
+  if (guesses.empty()) return;
+  if (hit) sequence.unguessed = 0;
+  records_[RecordFor(guesses.front().support)].Add(hit ? 1 : 0);
+  any_guess_.Add(hit ? 1 : 0);
 }
 
 }  // namespace baton

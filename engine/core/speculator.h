@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <random>
@@ -27,6 +28,8 @@ class Speculator {
     std::optional<double> synthetic_acceptance;
     // With a drafting model, what a step of its guesses costs, as a share of one of the target's.
     double model_cost = 0;
+    // Whether the host may wait for a step's tokens, to guess better, before it plans the next step.
+    bool may_wait = true;
 
     bool has_model() const { return model_cost > 0; }
     bool is_on() const { return drafter != nullptr || has_model(); }
@@ -36,43 +39,61 @@ class Speculator {
 
   // False if no guess could pay among so many streams.
   bool MayDraft(int streams) const;
-  // Whether the next step should wait until the tokens of so many streams are on the host.
-  bool WantsTokens(int streams) const;
+  // Whether the next step should wait until the tokens of so many streams are on the host, if one of them is
+  // promising. Likewise for a model's guesses, whose confidence says whether to go deeper.
+  bool AwaitsTokens(int streams) const;
+  bool AwaitsGuesses() const { return options_.may_wait && options_.adapts; }
+  // The device's times for a step that did wait.
+  void NoteWait(std::chrono::nanoseconds idle, std::chrono::nanoseconds busy);
   // False if its guesses have lately been wrong or missing, which is counted only if it adapts.
   static bool IsPromising(const Sequence& sequence);
 
   // Those of the next step's streams for which the model should first make guess number `depth`, from 0.
   std::vector<Sequence*> ChooseToGuess(std::span<Sequence* const> streams, int depth);
-  static void AddGuess(Sequence& sequence, const SampledToken& drawn);
+  static Guess ToGuess(const SampledToken& drawn);
 
-  // The drafts for each of the streams of one step. Those whose tokens are not all on the host get none.
+  // The drafts for each of the streams of one step.
   std::vector<std::vector<TokenId>> Choose(std::span<Sequence* const> streams);
 
-  // Whether the draft stands, given what the model drew at its place.
-  bool Accepts(TokenId draft, SampledToken& drawn);
+  // How many of a stream's drafts a synthetic acceptance rate makes stand.
+  int DrawForcedDrafts(int drafts);
   // Comes before `token` is appended.
   void Observe(Sequence& sequence, TokenId token);
 
  private:
-  struct Record {
-    double hit_rate = 0;
+  struct Average {
+    double mean = 0;
     int weight = 0;
 
-    void Add(bool hit);
+    void Add(double value);
+  };
+
+  // Guesses, and the chance that the tokens in flight are those which they are meant to follow.
+  struct Proposal {
+    std::vector<Guess> guesses;
+    double chance = 1;
   };
 
   int MostDrafts(const Sequence& sequence) const;
-  std::vector<Guess> Propose(Sequence& sequence, int count);
+  double HitRate(const Guess& guess) const;
+  std::vector<Guess> LookUp(Sequence& sequence, int count);
+  Proposal Propose(Sequence& sequence, int count);
   // The chance of being accepted that one more draft needs, in a step that is expected to give `tokens`.
   double Threshold(double tokens, double rows) const;
   // What a step of guesses costs, in rows of the target.
   double GuessingRows(double streams) const { return options_.model_cost * (options_.fixed_rows + streams); }
+  bool ShouldGuess(int streams) const;
   bool FirstGuessesPay(int streams) const;
   bool OwesProbe(int streams) const;
 
   Options options_;
-  std::array<Record, 8> records_;  // By support, in widening steps.
-  Record any_guess_;
+  std::array<Average, 8> records_;  // Hit rates, by support, in widening steps.
+  Average any_guess_;
+  // Waiting pays while the share of tokens that a draft would have given exceeds the share of a step for
+  // which it idles the device.
+  Average draftable_tokens_;
+  Average idle_share_;
+  double last_threshold_ = 0;     // For the first draft of the last step.
   int64_t unguessed_tokens_ = 0;  // Of all streams, since the model last guessed.
   std::minstd_rand dice_;
 };

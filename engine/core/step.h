@@ -90,11 +90,23 @@ struct Sample {
   int32_t mask = -1;
 };
 
+// For a span whose sequence had drafts in the previous step. The span is planned as if they all stood, so its
+// first token is the PendingToken of the draw after the last of them. The back end judges the drafts by the
+// draws before that one, and takes back those that fell: the span and its samples move back by as many
+// positions, the PendingToken by as many samples, and the edits no longer count them.
+struct Rollback {
+  int32_t span = 0;
+  int32_t first_sample = 0;  // Each of the span's rows has one.
+  int32_t first_draft = 0;   // In StepPlan::earlier_drafts.
+  int32_t num_drafts = 0;
+};
+
 // How to make one mask. That must wait for the previous step's tokens, so it is done while the device runs
 // this step's forward pass.
 struct MaskOrder {
   std::shared_ptr<TokenFilter> filter;
   std::vector<TokenId> new_tokens;  // The last may be a PendingToken.
+  int32_t earlier_drafts = 0;       // So many before the last may have fallen, as in a Rollback.
   // Whether its one new token is a draft, which follows the order before and which the filter must then
   // forget.
   bool is_draft = false;
@@ -108,6 +120,8 @@ struct StepPlan {
   std::vector<int32_t> logit_rows;  // The rows whose logits are needed, ascending. May be empty.
   std::vector<Sample> samples;
   std::vector<LogitEdit> edits;
+  std::vector<Rollback> rollbacks;
+  std::vector<TokenId> earlier_drafts;
   std::vector<MaskOrder> masks;  // At most one per logit row. Back ends do not read these.
   bool is_guessing = false;      // The step runs the drafting model's pass, and not the target's.
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 
 namespace baton {
 namespace {
@@ -15,10 +16,39 @@ int32_t Count(const Container& container) {
 }
 
 TokenId TokenAt(const Sequence& sequence, int position) {
-  if (position < Count(sequence.tokens)) return sequence.tokens[position];
-  if (sequence.draws_in_flight > 0) return PendingToken(sequence.last_sample);
-  return sequence.guesses[position - Count(sequence.tokens)].token;
+  const int ahead = position - Count(sequence.tokens);
+  if (ahead < 0) return sequence.tokens[position];
+  if (sequence.draws_in_flight == 0) return sequence.GuessAt(ahead).token;
+  return ahead + 1 < sequence.draws_in_flight ? sequence.drafts[ahead] : PendingToken(sequence.last_sample);
 }
+
+// A sequence's edits, as they will be once some more tokens have been generated.
+class EditsAhead {
+ public:
+  // Counts the tokens before `position`.
+  EditsAhead(const Sequence& sequence, int position) : own_(sequence.edits) {
+    for (int earlier = Count(sequence.tokens); earlier < position; ++earlier) Add(TokenAt(sequence, earlier));
+  }
+
+  // At most one of all the tokens is pending.
+  void Add(TokenId token) {
+    if (!own_.penalises()) return;
+    if (token < 0) {
+      uncounted_ = token;
+      return;
+    }
+    if (!changed_) changed_ = own_;
+    changed_->CountGenerated(token);
+  }
+
+  const LogitEdits& counted() const { return changed_ ? *changed_ : own_; }
+  TokenId uncounted() const { return uncounted_; }
+
+ private:
+  const LogitEdits& own_;
+  std::optional<LogitEdits> changed_;
+  TokenId uncounted_ = 0;
+};
 
 void AppendRows(const Run& run, StepPlan& plan) {
   const Sequence& sequence = *run.sequence;
@@ -41,6 +71,18 @@ void AppendRows(const Run& run, StepPlan& plan) {
   }
 }
 
+// For the last span, before its samples.
+void AppendRollback(Run& run, StepPlan& plan) {
+  const std::span<const TokenId> drafts = run.sequence->drafts_in_flight();
+  if (drafts.empty()) return;
+  run.rolls_back = true;
+  plan.rollbacks.push_back({.span = Count(plan.spans) - 1,
+                            .first_sample = Count(plan.samples),
+                            .first_draft = Count(plan.earlier_drafts),
+                            .num_drafts = Count(drafts)});
+  std::ranges::copy(drafts, std::back_inserter(plan.earlier_drafts));
+}
+
 // Asks for the logits of a position of the last span, and returns their index.
 int32_t AppendLogitRow(int position, StepPlan& plan) {
   const Span& span = plan.spans.back();
@@ -61,6 +103,7 @@ void AppendScores(const Run& run, StepPlan& plan) {
 int32_t AppendMask(Sequence& sequence, StepPlan& plan) {
   if (sequence.filter == nullptr) sequence.filter = sequence.job->new_filter();
   MaskOrder& order = plan.masks.emplace_back(sequence.filter);
+  order.earlier_drafts = Count(sequence.drafts_in_flight());
   for (; sequence.filtered < sequence.generated_tokens(); ++sequence.filtered) {
     order.new_tokens.push_back(TokenAt(sequence, sequence.job->prompt_length() + sequence.filtered));
   }
@@ -68,7 +111,7 @@ int32_t AppendMask(Sequence& sequence, StepPlan& plan) {
 }
 
 // The draw of the token at `position`, from the last span, with the logit row and the edits that it needs.
-Sample PrepareDraw(const Sequence& sequence, int position, const LogitEdits& edits, StepPlan& plan) {
+Sample PrepareDraw(const Sequence& sequence, int position, const EditsAhead& edits, StepPlan& plan) {
   const SamplingParams& params = sequence.job->request.sampling;
   const Sample sample = {.logit_row = AppendLogitRow(position - 1, plan),
                          .top_logprobs = params.logprobs.value_or(-1),
@@ -83,18 +126,38 @@ Sample PrepareDraw(const Sequence& sequence, int position, const LogitEdits& edi
                          .frequency_penalty = params.frequency_penalty,
                          .presence_penalty = params.presence_penalty,
                          .first_edit = Count(plan.edits),
-                         .num_edits = edits.size()};
-  edits.AppendTo(plan.edits, position - sequence.job->prompt_length() < params.min_tokens);
+                         .num_edits = edits.counted().size(),
+                         .uncounted_token = edits.uncounted()};
+  edits.counted().AppendTo(plan.edits, position - sequence.job->prompt_length() < params.min_tokens);
   return sample;
+}
+
+// Each is the draw that plain decoding would make there, had it drawn the drafts before. They follow the
+// run's own.
+void AppendDraftDraws(const Run& run, EditsAhead& edits, StepPlan& plan) {
+  Sequence& sequence = *run.sequence;
+  for (int i = 0; i < Count(run.drafts); ++i) {
+    const TokenId draft = run.drafts[i];
+    if (i < run.forced_drafts) plan.samples.back().forced_token = draft;
+    edits.Add(draft);
+    Sample& sample = plan.samples.emplace_back(PrepareDraw(sequence, run.end + i + 1, edits, plan));
+    if (run.mask < 0) continue;
+    sample.mask = Count(plan.masks);
+    plan.masks.push_back({.filter = sequence.filter, .new_tokens = {draft}, .is_draft = true});
+  }
+  sequence.scheduled += Count(run.drafts);
+  sequence.draws_in_flight += Count(run.drafts);
+  sequence.last_sample += Count(run.drafts);
+  sequence.drafts = run.drafts;
+  sequence.guessed = 0;
 }
 
 void AppendDraws(Run& run, StepPlan& plan) {
   Sequence& sequence = *run.sequence;
   if (sequence.job->request.constraint != nullptr) run.mask = AppendMask(sequence, plan);
-  Sample sample = PrepareDraw(sequence, run.end, sequence.edits, plan);
+  EditsAhead edits(sequence, run.end);
+  Sample sample = PrepareDraw(sequence, run.end, edits, plan);
   sample.mask = run.mask;
-  if (sequence.draws_in_flight > 0 && sequence.edits.penalises())
-    sample.uncounted_token = PendingToken(sequence.last_sample);
 
   for (const SequencePtr& drawer : run.drawers) {
     ++drawer->draws_in_flight;
@@ -104,33 +167,25 @@ void AppendDraws(Run& run, StepPlan& plan) {
       plan.samples.push_back(sample);
     }
   }
-}
-
-// Each is the draw that plain decoding would make there, had it drawn the drafts before.
-void AppendDraftDraws(const Run& run, StepPlan& plan) {
-  const Sequence& sequence = *run.sequence;
-  LogitEdits edits = sequence.edits;
-  int position = run.end;
-  for (const TokenId draft : run.drafts) {
-    edits.CountGenerated(draft);
-    Sample& sample = plan.samples.emplace_back(PrepareDraw(sequence, ++position, edits, plan));
-    if (run.mask < 0) continue;
-    sample.mask = Count(plan.masks);
-    plan.masks.push_back({sequence.filter, {draft}, /*is_draft=*/true});
-  }
+  AppendDraftDraws(run, edits, plan);
 }
 
 // With the target's noise and edits, a drafter that has the target's logits is always right. It has no mask.
 void AppendGuessDraw(const Run& run, StepPlan& plan) {
-  LogitEdits edits = run.sequence->edits;
-  for (const Guess& guess : run.sequence->guesses) edits.CountGenerated(guess.token);
-  plan.samples.push_back(PrepareDraw(*run.sequence, run.end, edits, plan));
+  Sequence& sequence = *run.sequence;
+  plan.samples.push_back(PrepareDraw(sequence, run.end, EditsAhead(sequence, run.end), plan));
   plan.samples.back().top_logprobs = 0;
+  sequence.last_sample = Count(plan.samples) - 1;
+  ++sequence.guessed;
+  ++sequence.guesses_in_flight;
 }
 
-// At most, for one draft's draw.
+// At most, for the draw of its next token, and for that of one draft.
+int EditsPerDraw(const Sequence& sequence) {
+  return sequence.edits.size() + (sequence.edits.penalises() ? Count(sequence.drafts_in_flight()) : 0);
+}
 int EditsPerDraft(const Sequence& sequence) {
-  return sequence.edits.size() + (sequence.edits.penalises() ? kMaxDraftTokens : 0);
+  return EditsPerDraw(sequence) + (sequence.edits.penalises() ? kMaxDraftTokens : 0);
 }
 
 }  // namespace
@@ -152,10 +207,10 @@ void StepBuilder::Take(const SequencePtr& sequence) {
 
   if (run.end == sequence->known_tokens() && !sequence->branches.empty()) {
     if (job.can_draw() && samples + Count(sequence->branches) <= room_.max_samples &&
-        sequence->edits.size() <= room_.max_edits) {
+        EditsPerDraw(*sequence) <= room_.max_edits) {
       run.drawers.push_back(sequence);
       samples += Count(sequence->branches);
-      room_.max_edits -= sequence->edits.size();
+      room_.max_edits -= EditsPerDraw(*sequence);
     } else {
       --run.end;  // The last row waits for a step that can have its draws.
     }
@@ -189,9 +244,10 @@ void StepBuilder::AddGuess(const SequencePtr& sequence) {
   --room_.max_rows;
   --room_.max_samples;
   room_.max_edits -= EditsPerDraft(*sequence);
-  const int position = sequence->scheduled + Count(sequence->guesses);
+  const int position = sequence->scheduled + sequence->guessed;
   step_.runs.push_back({.sequence = sequence, .first = position, .end = position + 1});
   step_.is_guessing = true;
+  step_.depth = sequence->guessed;
 }
 
 void StepBuilder::TakeCopies(SequenceBlocks& blocks) {
@@ -207,9 +263,9 @@ std::pair<StepPlan, LaunchedStep> StepBuilder::Build() && {
   std::ranges::stable_partition(step_.runs, [](const Run& run) { return !run.is_prompt(); });
   for (Run& run : step_.runs) {
     AppendRows(run, plan);
+    AppendRollback(run, plan);
     AppendScores(run, plan);
     if (!run.drawers.empty()) AppendDraws(run, plan);
-    if (!run.drafts.empty()) AppendDraftDraws(run, plan);
     if (step_.is_guessing) AppendGuessDraw(run, plan);
   }
   return {std::move(plan), std::move(step_)};

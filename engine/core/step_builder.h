@@ -22,8 +22,10 @@ struct LaunchedStep {
     // If the run reaches the last known token: the sequences that draw from its last row.
     std::vector<SequencePtr> drawers;
     int32_t mask = -1;  // The one that they draw under, if any. Those of the drafts follow it.
-    // Guesses for the positions from `end` on. Each has a row and a draw, and none counts as scheduled.
+    // Guesses for the positions from `end` on. Each has a row and a draw. The last may be a PendingToken.
     std::vector<TokenId> drafts;
+    int forced_drafts = 0;  // For a synthetic acceptance rate: so many stand, whatever the model would draw.
+    bool rolls_back = false;  // Then its positions are final only once the step before has been committed.
 
     bool is_prompt() const { return first < sequence->job->prompt_length(); }
   };
@@ -32,6 +34,8 @@ struct LaunchedStep {
   std::vector<SequenceBlocks::PendingCopy> copies;
   // A step of the drafting model. Each run then has one row and one draw, and neither counts as scheduled.
   bool is_guessing = false;
+  int depth = 0;        // Of its guesses, from 0.
+  bool waited = false;  // It was held back for the tokens of the step before.
 };
 
 class StepBuilder {

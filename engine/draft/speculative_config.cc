@@ -66,11 +66,12 @@ void ReadSuffix(const JsonField& json, Speculator::Options& options) {
 }
 
 void ReadSynthetic(const JsonField& json, Speculator::Options& options) {
-  RejectOtherKeys(json, "synthetic", {"acceptance_rate"});
+  RejectOtherKeys(json, "synthetic", {"acceptance_rate", "overlap"});
   options = {.drafter = std::make_shared<BlindDrafter>(),
              .max_tokens = json["num_speculative_tokens"].Int(1, kMaxDraftTokens),
              .adapts = false,
-             .synthetic_acceptance = json["acceptance_rate"].Number(0, 1)};
+             .synthetic_acceptance = json["acceptance_rate"].Number(0, 1),
+             .may_wait = !json["overlap"].Bool(true)};
 }
 
 // A drafting model is divided among the ranks as the target is, and has the target's length limit.

@@ -74,12 +74,17 @@ void Group::Send(int rank, const Message& message) { links_.at(rank)->Send(Encod
 
 void Group::ShareStep(const StepPlan& plan) {
   if (shard_.is_whole()) return;
+  // Followers do not sample, so they get no edits.
+  std::vector<Sample> samples = plan.samples;
+  for (Sample& sample : samples) sample.first_edit = sample.num_edits = 0;
   SendToAll(Step{{.copies = plan.copies,
                   .tokens = plan.tokens,
                   .spans = plan.spans,
                   .tables = plan.tables,
                   .logit_rows = plan.logit_rows,
-                  .samples = plan.samples,
+                  .samples = std::move(samples),
+                  .rollbacks = plan.rollbacks,
+                  .earlier_drafts = plan.earlier_drafts,
                   .is_guessing = plan.is_guessing}});
 }
 

@@ -26,7 +26,7 @@ auto Fields(Is<Farewell> auto& m) { return std::tie(m.error); }
 auto Fields(Is<BlockTables> auto& m) { return std::tie(m.starts, m.blocks); }
 auto Fields(Is<Step> auto& m) {
   return std::tie(m.plan.copies, m.plan.tokens, m.plan.spans, m.plan.tables, m.plan.logit_rows,
-                  m.plan.samples, m.plan.is_guessing);
+                  m.plan.samples, m.plan.rollbacks, m.plan.earlier_drafts, m.plan.is_guessing);
 }
 auto Fields(Is<Copy> auto& m) { return std::tie(m.call, m.copies.direction, m.copies.ranges); }
 auto Fields(Is<Adapter> auto& m) { return std::tie(m.call, m.slot, m.values); }

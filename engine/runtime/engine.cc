@@ -235,12 +235,13 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   // Whether the host's delays are a share of its time that counts.
   bool IsBrief(const StepPlan& step) const { return loaded_.device.is_gpu && !step.spans.back().is_prompt; }
 
+  // Whether a GPU that has only the last so many steps left would idle unless the host hurried.
+  bool WouldRunDry(int steps) const { return steps == 0 || (steps == 1 && last_step_is_guessing_); }
+
   // Empty if the core's tick came first.
   std::vector<Event> TakeEvents(const std::stop_token& stop) {
     const auto tick = std::chrono::steady_clock::now() + std::chrono::duration<double>(core_.tick_seconds());
-    // With no step queued behind the running one, as when drafts are checked, a GPU would idle while this
-    // thread woke.
-    if (steps_in_flight_ == 1 && last_step_is_brief_) {
+    if (steps_in_flight_ > 0 && last_step_is_brief_ && WouldRunDry(steps_in_flight_ - 1)) {
       while (!has_mail_ && std::chrono::steady_clock::now() < tick) std::this_thread::yield();
     }
     std::unique_lock lock(mutex_);
@@ -260,7 +261,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   absl::Status Apply(Effects effects) {
     std::ranges::move(effects.steps, std::back_inserter(unlaunched_));
     // An idle GPU comes first, if a graph can start it at once.
-    if (steps_in_flight_ == 0 && !unlaunched_.empty() && IsBrief(unlaunched_.back())) {
+    if (WouldRunDry(steps_in_flight_) && !unlaunched_.empty() && IsBrief(unlaunched_.back())) {
       ABSL_RETURN_IF_ERROR(LaunchSteps());
     }
     for (HostCopies& copies : effects.host_copies) {
@@ -288,6 +289,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
     for (; !unlaunched_.empty() && !owes_masks_; unlaunched_.pop_front()) {
       std::vector<MaskOrder> orders = std::move(unlaunched_.front().masks);
       last_step_is_brief_ = IsBrief(unlaunched_.front());
+      last_step_is_guessing_ = unlaunched_.front().is_guessing;
       loaded_.group->ShareStep(unlaunched_.front());
       ABSL_RETURN_IF_ERROR(loaded_.backend->Launch(std::move(unlaunched_.front())));
       ++steps_in_flight_;
@@ -315,6 +317,7 @@ class ThreadedEngine final : public Engine, private Transport::Listener {
   std::deque<StepPlan> unlaunched_;
   int steps_in_flight_ = 0;
   bool last_step_is_brief_ = false;
+  bool last_step_is_guessing_ = false;
   bool owes_masks_ = false;
 
   MaskWriter masks_;  // The waiter's thread only.

@@ -18,6 +18,8 @@ absl::Status Speculation::Read(const EngineOptions& options, bool on_gpu) {
         "--speculative-config: the synthetic method gives wrong answers, so it needs --load-format dummy");
   // About how many rows are computed in the time that the weights take to read.
   config_.options.fixed_rows = on_gpu ? 128 : 6;
+  // A GPU would idle between a model's guesses for about as long as one takes.
+  if (on_gpu && config_.create_model != nullptr) config_.options.may_wait = false;
   if (config_.model.empty()) {
     config_.model = options.model;
     config_.revision = options.revision;

@@ -35,7 +35,7 @@ std::vector<Work> GroupLongestFirst(std::span<const AttentionSpan> spans, int he
     for (int first = 0; first < queries; first += group_queries) {
       const QueryGroup group{span.first_row, span.first_position, span.table_start, first,
                              std::min(group_queries, queries - first)};
-      works.push_back({group, group.FirstKey(heads_per_kv, window) / kTileTokens,
+      works.push_back({group, group.FirstKey(heads_per_kv, window + span.may_move_back) / kTileTokens,
                        (group.EndKey(heads_per_kv) + kTileTokens - 1) / kTileTokens});
     }
   }

@@ -17,6 +17,7 @@ struct AttentionSpan {
   int num_rows = 0;
   int first_position = 0;
   int table_start = 0;
+  int may_move_back = 0;  // By so many positions, after it has been planned.
 };
 
 // Longest first, so that short groups fill the end of the launch.

@@ -1,5 +1,6 @@
 #include "kernels/cuda/copy_blocks.h"
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/fence.h"
 
 namespace baton::cuda {
 namespace {
@@ -21,7 +22,10 @@ __global__ void CopyBlocks(CopyBlocksParams params) {
 }  // namespace
 
 cudaError_t LaunchCopyBlocks(const CopyBlocksParams& params, Stream stream) {
-  return Launch(CopyBlocks, {dim3(params.num_copies, kBlocksPerCopy), kThreads}, params, stream);
+  if (params.num_copies == 0) return cudaSuccess;
+  const cudaError_t error =
+      Launch(CopyBlocks, {dim3(params.num_copies, kBlocksPerCopy), kThreads}, params, stream);
+  return error ? error : LaunchFence(stream);
 }
 
 }  // namespace baton::cuda

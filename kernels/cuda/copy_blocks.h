@@ -21,6 +21,7 @@ struct CopyBlocksParams {
   int num_copies = 0;
 };
 
+// It has finished before the next kernel starts.
 cudaError_t LaunchCopyBlocks(const CopyBlocksParams& params, Stream stream);
 
 }  // namespace baton::cuda

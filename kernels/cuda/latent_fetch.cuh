@@ -64,7 +64,8 @@ __device__ inline void FetchBf16Tiles(const HopperParams& params) {
   int edges = 0;
   work.ForEachTask([&](const DecodeTask& task) {
     for (int tile = task.first_tile; tile < task.end_tile; ++tile) {
-      const int keys = min(work.EndKey(task.group) - tile * kRows, kRows);
+      // After a rollback, a tile may have none.
+      const int keys = max(0, min(work.EndKey(task.group) - tile * kRows, kRows));
       const int row = first_row < keys ? work.CacheRow(task.group, tile * kRows + first_row) : 0;
       const Barrier landed = keys < kRows ? EdgeBarrier() : ring.filled();
       if (tile == task.first_tile) WaitForEarlierKernels();

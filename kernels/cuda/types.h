@@ -23,8 +23,8 @@ struct Fp8 {
 inline constexpr int kChunkValues = 8;
 
 // An array whose place and length change from step to step. A kernel is given the device address of this
-// struct, not its value, so that one captured launch serves every step. Kernels may read lists, and weights,
-// before the preceding kernel has finished: only copies may write them.
+// struct, not its value, so that one captured launch serves every step. Kernels may read lists, weights and
+// the KV of earlier steps before the preceding kernel has finished: a kernel that writes any ends in a fence.
 template <typename T>
 struct DeviceList {
   const T* data = nullptr;

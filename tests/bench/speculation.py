@@ -8,6 +8,7 @@ prose          One stream of questions whose answers repeat nothing.
 unpredictable  One stream of random prompts, sampled so hot that guesses are wrong.
 crowd          256 streams of random prompts, decoded greedily.
 verify         A step that checks 4 drafts, at 1 and 8 streams. Synthetic: the weights are made up and no draft stands.
+               Steps overlap as with a drafting model, or wait for the tokens before as a lookup may.
 
 The servers take turns, and each figure is the median of the rounds' ratios. The control is a second plain
 server, and shows the noise. Each --config is measured in place of ngram and suffix.
@@ -35,7 +36,8 @@ METHODS: dict[str, Any] = {
     # With no memory, since a later round would be guessed from the one before.
     "suffix": {"method": "suffix", "suffix_decoding_max_cached_requests": 0},
 }
-SYNTHETIC = {"synthetic": {"method": "synthetic", "num_speculative_tokens": 4, "acceptance_rate": 0}}
+DRAFTS = {"method": "synthetic", "num_speculative_tokens": 4, "acceptance_rate": 0}
+SYNTHETIC = {"overlapped": DRAFTS, "waiting": DRAFTS | {"overlap": False}}
 
 EDITS = [
     "Correct the spelling in this text, and write it out again:\n\nA relay team is only as fast as its hand-offs. The "
@@ -92,7 +94,7 @@ def compare(title: str, routers: dict[str, Router], rounds: int, speed: Callable
     print(title)
     for name, router in routers.items():
         ratios = [own / plain for own, plain in zip(speeds[name], speeds["plain"], strict=True)]
-        print(f"  {name:9} {statistics.median(speeds[name]):8.1f} tokens/s, {statistics.median(ratios):.3f} x", end="")
+        print(f"  {name:10} {statistics.median(speeds[name]):8.1f} tokens/s, {statistics.median(ratios):.3f} x", end="")
         print(f" (rounds {min(ratios):.2f} to {max(ratios):.2f}); {accepted(router)}", flush=True)
 
 
@@ -150,7 +152,8 @@ def main() -> None:
             (model / "config.json").write_text(json.dumps(SHAPES[options.shape].config()))
             flags.append("--load-format=dummy")
         routers = {}
-        for name, config in {"plain": None, "control": None, **methods}.items():
+        control = {} if options.case == "verify" else {"control": None}  # A fourth 8B model would not fit an H100.
+        for name, config in {"plain": None, **control, **methods}.items():
             own = [f"--speculative-config={json.dumps(config)}"] if config else []
             routers[name] = stack.enter_context(serve(options.bin_dir, model, [Program("decode", [*flags, *own])]))
         run(options, routers)

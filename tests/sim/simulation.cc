@@ -108,8 +108,10 @@ class Simulation {
 
   Speculator::Options DrawSpeculation() {
     if (!may_speculate_ || world_.OneIn(4)) return {};
-    Speculator::Options options = {
-        .max_tokens = world_.Between(1, 12), .adapts = world_.OneIn(2), .fixed_rows = 6};
+    Speculator::Options options = {.max_tokens = world_.Between(1, 12),
+                                   .adapts = world_.OneIn(2),
+                                   .fixed_rows = 6,
+                                   .may_wait = world_.OneIn(2)};
     if (world_.OneIn(2)) {
       options.model_cost = 0.05;
     } else {

@@ -22,6 +22,7 @@
 #include "engine/backend/cpu/step_sampler.h"
 #include "engine/backend/cpu/thread_pool.h"
 #include "engine/backend/cpu/weights.h"
+#include "engine/core/rollback.h"
 #include "kernels/cpu/kernels.h"
 
 namespace baton {
@@ -177,7 +178,7 @@ class CpuBackend final : public Backend {
     CHECK(forward_ != nullptr) << "a step before Start";
     const Clock::time_point started = Clock::now();
     StepPlan plan = TakeOldestPlan();
-    for (TokenId& token : plan.tokens) token = sampler_.Resolve(token);
+    Settle(plan, sampler_.last_tokens());
     StepOps ops(kernels_, *threads_, collectives_, memory_, plan);
     ops.CopyBlocks();
     (plan.is_guessing ? guess_ : forward_)(ops);

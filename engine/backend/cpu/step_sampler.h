@@ -23,8 +23,6 @@ class StepSampler {
   // Comes before Run.
   absl::Status AllocateWorkspaces(Arena& arena);
 
-  TokenId Resolve(TokenId token) const;
-
   // The tokens of the last Run. A rank that does not sample is given them instead.
   std::vector<TokenId>& last_tokens() { return last_tokens_; }
 
@@ -40,6 +38,7 @@ class StepSampler {
     Candidate* candidates = nullptr;
   };
 
+  TokenId Resolve(TokenId token) const;
   void ApplyEdits(const Sample& sample, std::span<const LogitEdit> edits, float* logits) const;
   void ApplyMask(int index, float* logits) const;
   TokenId Draw(const Sample& sample, std::span<const LogitEdit> edits, std::span<const float> logits,

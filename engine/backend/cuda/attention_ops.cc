@@ -112,7 +112,7 @@ void AttentionOps::EnqueueAttention(const AttentionLayer& layer, Activation qkv,
                                   .hides_first_position = layer.hides_first_position,
                                   .score_cap = layer.score_cap,
                                   .sinks = Floats(layer.sinks)};
-  if (pass.shape().has_generated_rows) {
+  if (pass.shape().generated_rows > 0) {
     pass.Run("launching decode attention", LaunchDecodeAttention,
              {attention, group.decode.num_queues, &lists->queue_starts, &lists->tasks, &lists->merges,
               pass.context().partials, pass.shape().generated_rows});

@@ -125,7 +125,7 @@ void LatentOps::EnqueueLatentAttention(const LatentLayer& layer, Activation quer
                                 .block_tables = &lists->block_tables,
                                 .scale = layer.scale,
                                 .hides_first_position = layer.hides_first_position}};
-  if (pass.shape().has_generated_rows) {
+  if (pass.shape().generated_rows > 0) {
     work.decode = {resources.num_queues, &lists->queue_starts, &lists->tasks, &lists->merges,
                    reinterpret_cast<float*>(pass.scratch())};
   }

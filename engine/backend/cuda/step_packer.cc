@@ -107,7 +107,24 @@ std::vector<AttentionSpan> SpansOfKind(const StepPlan& plan, const BlockTables& 
       spans.push_back({span.first_row, span.num_rows, span.first_position, tables.starts[i]});
     }
   }
+  // Generated spans come first.
+  for (const Rollback& rollback : plan.rollbacks) {
+    if (!is_prompt) spans[rollback.span].may_move_back = rollback.num_drafts;
+  }
   return spans;
+}
+
+SpanRollback ToSpanRollback(const Rollback& rollback, const StepPlan& plan) {
+  const Span& span = plan.spans[rollback.span];
+  const Sample& sample = plan.samples[rollback.first_sample];
+  return {.seed = sample.seed,
+          .choice = sample.choice,
+          .first_row = span.first_row,
+          .num_rows = span.num_rows,
+          .first_sample = rollback.first_sample,
+          .sample_position = sample.position,
+          .first_draft = rollback.first_draft,
+          .num_drafts = rollback.num_drafts};
 }
 
 std::vector<AdapterTile> TileAdapters(const StepPlan& plan) {
@@ -137,6 +154,7 @@ size_t StepPacker::MaxBytes() const {
   const size_t spans = limits_.max_spans;
   size_t bytes = HeaderBytes() + 2 * ArrayBytes<int32_t>(rows) + ArrayBytes<int32_t>(limits_.max_samples) +
                  ArrayBytes<SampleSpec>(limits_.max_samples) + ArrayBytes<TokenEdit>(limits_.max_edits) +
+                 ArrayBytes<SpanRollback>(spans) + ArrayBytes<int32_t>(limits_.max_samples) +
                  ArrayBytes<AdapterTile>(MaxAdapterTiles(limits_.max_rows, adapter_slots_));
   for (const CacheGroup& cache : layout_.groups) bytes += ArrayBytes<PoolCopy>(cache.num_blocks);
   for (const int group : groups_) {
@@ -178,12 +196,12 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
   ArrayWriter writer(host, device, HeaderBytes());
   const StepLists step_lists{writer.Add(plan.tokens), writer.Add(PositionsOfRows(plan)),
                              writer.Add(plan.logit_rows), writer.Add(TileAdapters(plan))};
+  std::memset(host.data(), 0, HeaderBytes());
   std::memcpy(host.data(), &step_lists, sizeof(step_lists));
 
   PackedStep step;
   step.shape = {.rows = static_cast<int>(plan.tokens.size()),
                 .logit_rows = static_cast<int>(plan.logit_rows.size()),
-                .has_generated_rows = !std::ranges::all_of(plan.spans, &Span::is_prompt),
                 .adapter_tiles = step_lists.adapter_tiles.size};
   if (std::ranges::any_of(plan.spans, &Span::is_prompt))
     step.shape.prompt_groups.resize(layout_.groups.size());
@@ -195,7 +213,8 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
 
   for (const int group : groups_) {
     const BlockTables& tables = plan.tables[group];
-    GroupLists lists{writer.Add(PlaceRows(plan, tables, layout_.groups[group].tokens_per_block)),
+    const int tokens_per_block = layout_.groups[group].tokens_per_block;
+    GroupLists lists{tokens_per_block, writer.Add(PlaceRows(plan, tables, tokens_per_block)),
                      writer.Add(tables.blocks), writer.Add(TableStartsOfRows(plan, tables))};
     if (const auto attention = attention_.find(group); attention != attention_.end()) {
       const auto& [heads, window, resources, prompt_group_queries] = attention->second;
@@ -220,6 +239,9 @@ absl::StatusOr<PackedStep> StepPacker::Pack(const StepPlan& plan, std::span<std:
   });
   step.samples = writer.AddEach(plan.samples, ToSpec);
   step.edits = writer.AddEach(plan.edits, ToEdit);
+  step.rollbacks = writer.AddEach(plan.rollbacks,
+                                  [&](const Rollback& rollback) { return ToSpanRollback(rollback, plan); });
+  step.earlier_drafts = writer.Add(plan.earlier_drafts);
   step.bytes = writer.used();
   if (step.bytes > host.size()) {
     return InvalidArgument("a step's tables take ", step.bytes, " bytes but its limits allow ", host.size());

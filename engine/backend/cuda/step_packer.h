@@ -1,7 +1,7 @@
 // Turns a StepPlan into the one buffer that is uploaded for it.
 //
-// The buffer starts with DeviceLists at fixed addresses, which is all that a captured graph knows of a step.
-// The arrays that they point to follow with no gaps, so a small step is a small upload.
+// The buffer starts with the lists of kernels/cuda/step_lists.h. The arrays that they point to follow with no
+// gaps, so a small step is a small upload.
 #pragma once
 
 #include <cstddef>
@@ -17,30 +17,12 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/copy_blocks.h"
-#include "kernels/cuda/low_rank.h"
-#include "kernels/cuda/rope_and_cache.h"
+#include "kernels/cuda/roll_back.h"
 #include "kernels/cuda/sampling.h"
+#include "kernels/cuda/step_lists.h"
 #include "kernels/cuda/types.h"
 
 namespace baton::cuda {
-
-struct StepLists {
-  DeviceList<int32_t> tokens;
-  DeviceList<int32_t> positions;
-  DeviceList<int32_t> logit_rows;
-  DeviceList<AdapterTile> adapter_tiles;
-};
-
-// One of these for each cache group follows the StepLists.
-struct GroupLists {
-  DeviceList<RowPlace> places;
-  DeviceList<int32_t> block_tables;
-  DeviceList<int32_t> table_starts;  // For each row, where its sequence's block table starts.
-  // The rest is for the groups that Attention or LatentAttention uses.
-  DeviceList<int32_t> queue_starts;
-  DeviceList<DecodeTask> tasks;
-  DeviceList<DecodeMerge> merges;
-};
 
 inline const StepLists* StepListsIn(const std::byte* buffer) {
   return reinterpret_cast<const StepLists*>(buffer);
@@ -62,7 +44,6 @@ struct GroupAttention {
 struct PassShape {
   int rows = 0;
   int logit_rows = 0;
-  bool has_generated_rows = false;
   int generated_rows = 0;  // They come first.
   int end_position = 0;    // Every position is below it.
   int adapter_tiles = 0;
@@ -76,6 +57,8 @@ struct PackedStep {
   DeviceList<PoolCopy> copies;
   DeviceList<SampleSpec> samples;
   DeviceList<TokenEdit> edits;
+  DeviceList<SpanRollback> rollbacks;
+  DeviceList<int32_t> earlier_drafts;
 };
 
 class StepPacker {

@@ -16,14 +16,15 @@ namespace {
 // Steps of generated rows alone replay a graph. Beyond these sizes, launching takes less time than computing.
 constexpr std::array kGraphRows = {4, 8, 16, 32, 40, 48, 64, 96, 128, 192, 256, 320, 384, 448, 512};
 
-// One row that uses every kernel apart from the other kind of attention.
+// One row that uses every kernel apart from the other kind of attention. A prompt's comes first.
 StepPlan WarmUpPlan(const KvLayout& layout, bool is_prompt, bool with_adapter) {
   return {.copies = std::vector<BlockCopy>(layout.groups.empty() ? 0 : 1),
-          .tokens = {0},
+          .tokens = {is_prompt ? 0 : PendingToken(0)},
           .spans = {{.num_rows = 1, .is_prompt = is_prompt, .adapter = with_adapter ? 0 : -1}},
           .tables = std::vector(layout.groups.size(), BlockTables{.starts = {0, 1}, .blocks = {0}}),
           .logit_rows = {0},
-          .samples = {{.top_logprobs = 0}}};
+          .samples = {{.top_logprobs = 0}},
+          .rollbacks = std::vector<Rollback>(is_prompt ? 0 : 1)};
 }
 
 absl::StatusOr<std::chrono::nanoseconds> TimeBetween(const OwnedEvent& first, const OwnedEvent& second) {
@@ -70,7 +71,6 @@ absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
     const int rows = std::min(bucket, limits.max_rows);
     PassShape shape{.rows = rows,
                     .logit_rows = std::min(rows, limits.max_samples),
-                    .has_generated_rows = true,
                     .generated_rows = rows,
                     .end_position = limits.max_positions};
     const auto capture = [&](const ForwardPass& pass) {
@@ -104,6 +104,18 @@ absl::Status StepRunner::WarmUp() {
   }
   last_logit_rows_ = 0;
   return absl::OkStatus();
+}
+
+absl::Status StepRunner::EnqueueRollBack(const PackedStep& step) const {
+  const RollBackParams params{.rollbacks = step.rollbacks,
+                              .drafts = step.earlier_drafts.data,
+                              .previous_draws = context_.sampler->last_tokens(),
+                              .step = StepListsIn(device_step_),
+                              .groups = GroupListsIn(device_step_, 0),
+                              .num_groups = static_cast<int>(context_.packer->layout().groups.size()),
+                              .samples = step.samples.data,
+                              .edits = step.edits.data};
+  return CudaStatus(LaunchRollBack(params, context_.stream), "judging drafts");
 }
 
 absl::Status StepRunner::EnqueueForward(const PassShape& shape, bool is_guessing) const {
@@ -153,6 +165,7 @@ absl::Status StepRunner::Launch(const StepPlan& plan) {
       CudaStatus(cudaEventRecord(slot.started.get(), stream.handle), "marking a step's start"));
   ABSL_RETURN_IF_ERROR(CudaStatus(
       LaunchCopyBlocks({context_.pool, step.copies.data, step.copies.size}, stream), "copying blocks"));
+  ABSL_RETURN_IF_ERROR(EnqueueRollBack(step));
   ABSL_RETURN_IF_ERROR(EnqueueForward(step.shape, plan.is_guessing));
   if (plan.needs_masks() && context_.shard.leads()) {
     unsampled_ = {plan.samples, step};

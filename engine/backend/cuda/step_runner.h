@@ -63,6 +63,7 @@ class StepRunner {
   absl::Status Allocate(const StepLimits& limits, DeviceArena& arena);
   absl::Status CaptureGraphs(const StepLimits& limits);
   absl::Status WarmUp();
+  absl::Status EnqueueRollBack(const PackedStep& step) const;
   absl::Status EnqueueForward(const PassShape& shape, bool is_guessing) const;
   absl::Status EnqueueSampling(std::span<const Sample> samples, const PackedStep& step, Slot& slot) const;
   std::vector<int32_t> TakeExpertRows(const Slot& slot);

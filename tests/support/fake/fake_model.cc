@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "engine/core/rollback.h"
 #include "kernels/sampling_math.h"
 
 namespace baton {
@@ -147,10 +148,11 @@ FakeModel::FakeModel(KvLayout layout, StepLimits limits, bool generated_differs,
       pool_(layout_.TotalBytes() / kCellBytes, 0xdead),
       host_pool_(layout_.ForHostTier(host_tokens).TotalBytes() / kCellBytes, 0xdead) {}
 
-StepResult FakeModel::Run(const StepPlan& plan, std::span<const uint32_t> masks) {
+StepResult FakeModel::Run(StepPlan plan, std::span<const uint32_t> masks) {
   CHECK_EQ(masks.size(), plan.masks.size() * MaskWords(kVocabSize));
   masks_ = masks;
   CheckShape(plan);
+  Settle(plan, previous_);
   for (const BlockCopy& copy : plan.copies) {
     std::copy_n(&Cell(copy.group, copy.source, 0), layout_.groups[copy.group].bytes_per_block / kCellBytes,
                 &Cell(copy.group, copy.destination, 0));
@@ -167,16 +169,18 @@ StepResult FakeModel::Run(const StepPlan& plan, std::span<const uint32_t> masks)
       return Cell(group, table[position / tokens_per_block], position % tokens_per_block);
     };
     for (int row = 0; row < span.num_rows; ++row) {
-      outputs.push_back(Compute(Resolve(plan.tokens[span.first_row + row]), span.first_position + row,
+      outputs.push_back(Compute(plan.tokens[span.first_row + row], span.first_position + row,
                                 generated_differs_ && !span.is_prompt, cell));
     }
   }
 
-  StepResult result;
+  StepResult result = times_;
   for (const Sample& sample : plan.samples) {
     result.tokens.push_back(RunSample(plan, sample, outputs.at(plan.logit_rows.at(sample.logit_row))));
   }
-  return previous_ = result;
+  previous_.resize(result.tokens.size());
+  std::ranges::transform(result.tokens, previous_.begin(), &SampledToken::token);
+  return result;
 }
 
 SampledToken FakeModel::RunSample(const StepPlan& plan, const Sample& sample, uint64_t output) const {
@@ -186,7 +190,8 @@ SampledToken FakeModel::RunSample(const StepPlan& plan, const Sample& sample, ui
     for (const LogitEdit& edit : std::span(plan.edits).subspan(sample.first_edit, sample.num_edits)) {
       edits.at(edit.token) = edit;
     }
-    if (sample.uncounted_token < 0) ++edits[Resolve(sample.uncounted_token)].times_generated;
+    if (sample.uncounted_token < 0)
+      ++edits[previous_.at(PendingSample(sample.uncounted_token))].times_generated;
     for (TokenId token = 0; sample.mask >= 0 && token < kVocabSize; ++token) {
       const uint32_t word = masks_[sample.mask * MaskWords(kVocabSize) + token / 32];
       if ((word & MaskBit(token)) == 0) edits[token].bias = -INFINITY;
@@ -219,10 +224,6 @@ void FakeModel::CheckShape(const StepPlan& plan) const {
 uint64_t& FakeModel::Cell(int group, int32_t block, int index) {
   CHECK(block >= 0 && block < layout_.groups[group].num_blocks);
   return pool_[layout_.BlockOffset(group, block) / kCellBytes + index];
-}
-
-TokenId FakeModel::Resolve(TokenId token) const {
-  return token >= 0 ? token : previous_.tokens.at(PendingSample(token)).token;
 }
 
 void FakeModel::CopyFrom(const FakeModel& source, std::span<const ByteRange> ranges) {

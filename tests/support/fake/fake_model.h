@@ -2,6 +2,7 @@
 // full group, a window through a window group, and unpaged state. One misread block gives other tokens.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -37,8 +38,11 @@ class FakeModel {
   FakeModel(KvLayout layout, StepLimits limits, bool generated_differs, int host_tokens = 0);
 
   // Dies if the plan breaks the contract of step.h. It is its own drafting model, with some guesses spoilt.
-  StepResult Run(const StepPlan& plan, std::span<const uint32_t> masks = {});
+  StepResult Run(StepPlan plan, std::span<const uint32_t> masks = {});
   void SpoilOneGuessIn(int guesses) { miss_one_in_ = guesses; }
+  void ReportTimes(std::chrono::nanoseconds busy, std::chrono::nanoseconds idle) {
+    times_ = {.busy = busy, .idle = idle};
+  }
   void CopyFrom(const FakeModel& source, std::span<const ByteRange> ranges);
   // A copy is not atomic: its destinations are spoilt when it begins, and filled when it ends.
   void BeginCopies(const HostCopies& copies);
@@ -49,16 +53,16 @@ class FakeModel {
  private:
   void CheckShape(const StepPlan& plan) const;
   uint64_t& Cell(int group, int32_t block, int index);
-  TokenId Resolve(TokenId token) const;
   SampledToken RunSample(const StepPlan& plan, const Sample& sample, uint64_t output) const;
 
   KvLayout layout_;
   StepLimits limits_;
   bool generated_differs_;
   int miss_one_in_ = 0;
+  StepResult times_;
   std::vector<uint64_t> pool_;
   std::vector<uint64_t> host_pool_;
-  StepResult previous_;
+  std::vector<TokenId> previous_;
   std::span<const uint32_t> masks_;  // During Run.
 };
 

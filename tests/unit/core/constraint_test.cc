@@ -90,16 +90,29 @@ TEST(ConstraintTest, TheAnswerIsTheSameSplitForkedAndPreempted) {
   ExpectClean(cluster);
 }
 
-FakeCluster::Options Drafting(int miss_one_in) {
-  const AnswerOf answer_of = [](const Request& request, int choice) {
-    return CalmAnswer(request).at(choice);
-  };
-  return {.pages_state = true,
-          .speculation = {MakeKnowingDrafter(answer_of, miss_one_in), 4, /*adapts=*/false}};
-}
+enum class Drafts : uint8_t { kAfterWaiting, kAhead, kFromAModel };
+
+class ConstrainedDraftsTest : public testing::TestWithParam<Drafts> {
+ protected:
+  static FakeCluster::Options Drafting(int miss_one_in) {
+    FakeCluster::Options options = {
+        .pages_state = true,
+        .speculation = {.max_tokens = 4, .adapts = false, .may_wait = GetParam() == Drafts::kAfterWaiting}};
+    if (GetParam() == Drafts::kFromAModel) {
+      options.speculation.model_cost = 0.1;
+    } else {
+      options.speculation.drafter = MakeKnowingDrafter(
+          [](const Request& request, int choice) { return CalmAnswer(request).at(choice); }, miss_one_in);
+    }
+    return options;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(ConstraintTest, ConstrainedDraftsTest,
+                         testing::Values(Drafts::kAfterWaiting, Drafts::kAhead, Drafts::kFromAModel));
 
 // Of the wrong drafts, the filter allows some and forbids others.
-TEST(ConstraintTest, DraftsAreCheckedUnderTheirOwnMasks) {
+TEST_P(ConstrainedDraftsTest, DraftsAreCheckedUnderTheirOwnMasks) {
   FakeCluster cluster(Drafting(/*miss_one_in=*/4));
   cluster.decode().grammar = cluster.prefill().grammar = Filters();
   std::vector<std::pair<RequestId, Request>> sent;
@@ -108,16 +121,20 @@ TEST(ConstraintTest, DraftsAreCheckedUnderTheirOwnMasks) {
     sent.emplace_back(cluster.Submit(request, /*split=*/i % 3 == 0), request);
   }
   cluster.RunUntilIdle();
+  DraftCounts all;
   for (const auto& [id, request] : sent) {
     const FakeCluster::Reply& reply = cluster.reply(id);
     EXPECT_TRUE(reply.tokens == CalmAnswer(request));
-    EXPECT_GT(reply.drafted.accepted_tokens, 0);
+    // A model does not see the mask, so it is right only by chance.
+    EXPECT_TRUE(reply.drafted.accepted_tokens > 0 || GetParam() == Drafts::kFromAModel);
     EXPECT_LT(reply.drafted.accepted_tokens, reply.drafted.tokens);
+    all += reply.drafted;
   }
+  EXPECT_GT(all.accepted_tokens, 0);
   ExpectClean(cluster);
 }
 
-TEST(ConstraintTest, ADeadEndAmongDraftsFailsTheRequestAtTheSameToken) {
+TEST_P(ConstrainedDraftsTest, ADeadEndAmongDraftsFailsTheRequestAtTheSameToken) {
   for (int length = 2; length < 14; ++length) {
     FakeCluster cluster(Drafting(/*miss_one_in=*/length % 2 * 3));
     cluster.decode().grammar = Filters(length);

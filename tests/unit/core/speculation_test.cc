@@ -3,6 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <chrono>
+#include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -29,18 +32,24 @@ FakeCluster::Options Guessing(int miss_one_in, bool adapts = false, FakeCluster:
   return options;
 }
 
-// With a Drafter, and with a drafting model.
-class AnyMethodTest : public testing::TestWithParam<bool> {
+// With a Drafter and with a drafting model, and with and without waiting for each step's tokens.
+class AnyMethodTest : public testing::TestWithParam<std::tuple<bool, bool>> {
  protected:
+  static bool has_model() { return std::get<0>(GetParam()); }
+  static bool may_wait() { return std::get<1>(GetParam()); }
+
   static FakeCluster::Options Speculating(int miss_one_in, bool adapts = false,
-                                          const FakeCluster::Options& options = {}) {
-    return (GetParam() ? Guessing : Drafting)(miss_one_in, adapts, options);
+                                          FakeCluster::Options options = {}) {
+    options = (has_model() ? Guessing : Drafting)(miss_one_in, adapts, options);
+    options.speculation.may_wait = may_wait();
+    return options;
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(SpeculationTest, AnyMethodTest, testing::Bool(),
-                         [](const testing::TestParamInfo<bool>& info) {
-                           return info.param ? "model" : "lookup";
+INSTANTIATE_TEST_SUITE_P(SpeculationTest, AnyMethodTest, testing::Combine(testing::Bool(), testing::Bool()),
+                         [](const auto& info) {
+                           return std::string(std::get<0>(info.param) ? "model" : "lookup") +
+                                  (std::get<1>(info.param) ? "" : "_overlapped");
                          });
 
 DraftCounts Drafted(FakeCluster& cluster, const Request& request, bool split = false) {
@@ -113,6 +122,7 @@ TEST_P(AnyMethodTest, TheAnswerIsTheSameForkedPreemptedOffloadedAndCached) {
 }
 
 TEST_P(AnyMethodTest, AcceptanceIsTheSameSplitUnsplitAndCached) {
+  if (!has_model() && !may_wait()) GTEST_SKIP() << "a lookup of a fixed length always waits";
   for (const bool adapts : {false, true}) {
     const Request request = MakeRequest(30, 100);
     FakeCluster split(Speculating(4, adapts));
@@ -148,8 +158,35 @@ TEST_P(AnyMethodTest, StepsOverlapAgainWhileAStreamCannotBeGuessed) {
     while (cluster.Step()) most = std::max(most, cluster.decode().steps.size());
     return most;
   };
-  EXPECT_EQ(most_in_flight(kNeverMisses), 1);
+  EXPECT_EQ(most_in_flight(kNeverMisses), may_wait() ? 1 : 2);
   EXPECT_EQ(most_in_flight(kAlwaysMisses), 2);
+}
+
+// Returns the share of a long request's steps that had none queued behind them.
+double ShareOfStepsAlone(FakeCluster& cluster) {
+  const Request request = MakeRequest(5, 1000);
+  const RequestId id = cluster.Submit(request, /*split=*/false);
+  int steps = 0;
+  int alone = 0;
+  for (; cluster.Step(); ++steps) alone += cluster.decode().steps.size() == 1 ? 1 : 0;
+  ExpectRightAnswer(cluster.reply(id), request);
+  EXPECT_GT(cluster.reply(id).drafted.accepted_tokens, 200);
+  EXPECT_LT(cluster.reply(id).drafted.accepted_tokens, cluster.reply(id).drafted.tokens);
+  return 1.0 * alone / steps;
+}
+
+TEST(SpeculationTest, AModelsGuessesAndTheirCheckNeverLeaveTheDeviceWithoutAStep) {
+  FakeCluster cluster(Guessing(4, /*adapts=*/false, {.kv_tokens = 1024, .max_model_len = 1024}));
+  EXPECT_LT(ShareOfStepsAlone(cluster), 0.01);
+}
+
+TEST(SpeculationTest, LookupsWaitForTokensOnlyWhileThatIdlesTheDeviceLittle) {
+  using std::chrono::microseconds;
+  for (const int idle : {1, 2000}) {
+    FakeCluster cluster(Drafting(4, /*adapts=*/true, {.kv_tokens = 1024, .max_model_len = 1024}));
+    cluster.decode().model.ReportTimes(microseconds(100), microseconds(idle));
+    EXPECT_NEAR(ShareOfStepsAlone(cluster), idle == 1 ? 1 : 0, 0.1);
+  }
 }
 
 TEST_P(AnyMethodTest, DraftsGrowFewerAsStreamsGrowMany) {
@@ -198,6 +235,7 @@ TEST(SpeculationTest, ASyntheticRateSetsTheShareThatIsAccepted) {
     FakeCluster::Options options = Drafting(kAlwaysMisses, false, {.kv_tokens = 2048, .max_model_len = 2048});
     options.speculation.max_tokens = 1;
     options.speculation.synthetic_acceptance = rate;
+    options.speculation.may_wait = false;
     FakeCluster cluster(options);
     const RequestId id = cluster.Submit(MakeRequest(5, 1500), /*split=*/false);
     cluster.RunUntilIdle();

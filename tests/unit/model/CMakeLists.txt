@@ -1,1 +1,1 @@
-baton_test(model_test baton_model baton_runtime baton_backend_test_support baton_test_support)
+baton_test(model_test baton_model baton_runtime baton_fakes baton_backend_test_support baton_test_support)

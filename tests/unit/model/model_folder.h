@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "base/file.h"
 #include "engine/model/checkpoint.h"
+#include "engine/model/config.h"
 
 namespace baton {
 
@@ -71,5 +72,13 @@ class ScratchFolder {
  private:
   std::filesystem::path path_;
 };
+
+// A recorded case's config, with the head sizes of the real model if there is a file of them.
+inline absl::StatusOr<ModelConfig> LoadWithPublishedWidths(const std::string& name) {
+  const ScratchFolder folder(RecordedCase(name));
+  if (const auto widths = ReadTextFile(RecordedCase("../published_widths") / (name + ".json")); widths.ok())
+    folder.Override("config.json", widths->substr(1, widths->rfind('}') - 1));
+  return LoadModelConfig(folder.path());
+}
 
 }  // namespace baton

@@ -2,13 +2,11 @@
 // published head sizes and dummy weights, and the GPU is compared with the CPU, whose kernels serve every
 // size.
 #include <cmath>
-#include <filesystem>
 #include <iostream>
 #include <string>
 #include <tuple>
 #include <vector>
 
-#include "base/file.h"
 #include "tests/support/backend/devices.h"
 #include "tests/support/status_testing.h"
 #include "tests/unit/model/logits.h"
@@ -51,10 +49,7 @@ using PublishedWidthsTest = testing::TestWithParam<std::tuple<std::string, DType
 TEST_P(PublishedWidthsTest, TheGpuIsTheCpuUpToRounding) {
   if (IsMissing("cuda")) GTEST_SKIP() << "no GPU";
   const auto& [name, kv_type] = GetParam();
-  const ScratchFolder folder(RecordedCase(name));
-  const std::string widths = ReadTextFile(RecordedCase("../published_widths") / (name + ".json")).value();
-  folder.Override("config.json", widths.substr(1, widths.rfind('}') - 1));
-  ASSERT_OK_AND_ASSIGN(const ModelConfig sparse, LoadModelConfig(folder.path()));
+  ASSERT_OK_AND_ASSIGN(const ModelConfig sparse, LoadWithPublishedWidths(name));
   ModelConfig dense = sparse;
   if (dense.indexer) dense.indexer->top_k = 512;
 

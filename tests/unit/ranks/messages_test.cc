@@ -15,7 +15,9 @@ Step SomeStep() {
            .spans = {{.num_rows = 2, .first_position = 40, .is_prompt = true, .adapter = 3}},
            .tables = {{{0, 3}, {kNoBlock, 5, 4}}, {{0, 1}, {9}}},
            .logit_rows = {1},
-           .samples = {{}, {}}}};
+           .samples = {{}, {}},
+           .rollbacks = {{.num_drafts = 1}},
+           .earlier_drafts = {8}}};
 }
 
 TEST(RankMessagesTest, AStepArrivesWhole) {
@@ -28,6 +30,8 @@ TEST(RankMessagesTest, AStepArrivesWhole) {
   EXPECT_THAT(plan.tables.at(1).Of(0), testing::ElementsAre(9));
   EXPECT_THAT(plan.logit_rows, testing::ElementsAre(1));
   EXPECT_EQ(plan.samples.size(), 2);
+  EXPECT_EQ(plan.rollbacks.at(0).num_drafts, 1);
+  EXPECT_THAT(plan.earlier_drafts, testing::ElementsAre(8));
 }
 
 TEST(RankMessagesTest, DamageIsAnErrorOrAnotherMessageOfThatSize) {
