@@ -1,9 +1,7 @@
 // A thread block works through one queue of tasks for one KV head. A second kernel merges what was split.
 #include <algorithm>
-#include <utility>
 
 #include "kernels/cuda/attention.h"
-#include "kernels/cuda/attention_tiles.cuh"
 #include "kernels/cuda/decode_softmax.cuh"
 
 namespace baton::cuda {
@@ -12,18 +10,16 @@ namespace {
 constexpr int kMergeThreads = 128;
 constexpr int kMergeBlocksEach = 3;  // Of a multiprocessor.
 
-template <int kWidth, bool kIsQuantized>
-using DecodeStream = TileStream<kWidth, DecodeGroupQueries(kWidth), kIsQuantized>;
+template <int kWidth, TileForm kForm>
+using DecodeStream = TileStream<kWidth, DecodeGroupQueries(kWidth), kForm>;
 
 __device__ float* PartialAt(const DecodeAttentionParams& params, int partial, int kv_head) {
   const HeadShape& heads = params.attention.heads;
   return params.partials + (partial * heads.num_kv_heads + kv_head) * PartialFloats(heads.head_dim);
 }
 
-// kTileQueries of a task's queries.
-template <int kWidth>
-struct QueryTile {
-  using Softmax = PieceSoftmax<kWidth>;
+template <typename Softmax>
+struct Queries {
   using Columns = typename Softmax::Columns;
 
   Softmax piece;
@@ -54,55 +50,51 @@ struct QueryTile {
                                      int query, const Columns& columns) {
     const float inverse_weight =
         InverseWeight(params, group, kv_head, query, columns.largest, columns.weight);
-    auto* pairs = reinterpret_cast<uint32_t*>(OutputOf(params, group, kv_head, query) + Softmax::ColumnOf(0));
+    Bf16* out = OutputOf(params, group, kv_head, query);
 #pragma unroll
     for (int n = 0; n < Softmax::kColumnTiles; ++n) {
-      if (Softmax::ColumnOf(n) < params.heads.head_dim)
-        pairs[4 * n] = NormalisedPair(columns.sums[2 * n], columns.sums[2 * n + 1], inverse_weight);
+      if (Softmax::ColumnOf(n) >= params.heads.head_dim) continue;
+      *reinterpret_cast<uint32_t*>(out + Softmax::ColumnOf(n)) =
+          NormalisedPair(columns.sums[2 * n], columns.sums[2 * n + 1], inverse_weight);
     }
   }
 
   static __device__ void Store(const Columns& columns, int head_dim, float* partial) {
-    auto* pairs = reinterpret_cast<float2*>(partial + Softmax::ColumnOf(0));
-    if (Softmax::ColumnOf(0) == 0) pairs[head_dim / 2] = {columns.largest, columns.weight};
+    const auto store = [&](int column, float2 pair) { *reinterpret_cast<float2*>(partial + column) = pair; };
+    if (Softmax::ColumnOf(0) == 0) store(head_dim, {columns.largest, columns.weight});
 #pragma unroll
     for (int n = 0; n < Softmax::kColumnTiles; ++n) {
-      if (Softmax::ColumnOf(n) < head_dim) pairs[4 * n] = {columns.sums[2 * n], columns.sums[2 * n + 1]};
+      if (Softmax::ColumnOf(n) < head_dim)
+        store(Softmax::ColumnOf(n), {columns.sums[2 * n], columns.sums[2 * n + 1]});
     }
   }
 };
 
-template <int kWidth, bool kIsQuantized, int... kEach>
-__device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head,
-                        std::integer_sequence<int, kEach...> /*query_tiles*/) {
-  QueryTile<kWidth> query_tiles[] = {{{params.attention, task.group, kEach * kTileQueries}}...};
-  // One captured launch serves steps with drafts and without, so tiles with no query are skipped as it runs.
-  const int used_tiles = BlocksFor(task.group.num_queries, kTileQueries);
-  const auto for_each = [&](auto step) {
-    ((kEach == 0 || kEach < used_tiles ? step(query_tiles[kEach]) : void()), ...);
-  };
+template <int kWidth, int kQueryTiles, TileForm kForm>
+__device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head) {
+  Queries<PieceSoftmax<kWidth, kQueryTiles, kForm>> queries{{params.attention, task.group}};
   int partial = task.first_partial;
 
-  const DecodeStream<kWidth, kIsQuantized> stream(params.attention, task.group, kv_head,
-                                                  CachePolicy::EvictFirst());
-  stream.ForEachTile(used_tiles * kTileQueries, task.first_tile, task.end_tile, [&](const TileView& tile) {
-    for_each([&](auto& queries) { queries.piece.Score(tile); });
-    __syncthreads();
-    for_each([&](auto& queries) { queries.piece.Weigh(tile); });
-    __syncthreads();
-    for_each([&](auto& queries) { queries.piece.AddValues(tile); });
+  const DecodeStream<kWidth, kForm> stream(params.attention, task.group, kv_head, CachePolicy::EvictFirst());
+  stream.template ForEachTile<kQueryTiles * kTileQueries>(
+      task.first_tile, task.end_tile, [&](const TileView& tile) {
+        queries.piece.Score(tile);
+        __syncthreads();
+        queries.piece.Weigh(tile);
+        __syncthreads();
+        queries.piece.AddValues(tile);
 
-    const bool ends_task = tile.index + 1 == task.end_tile;
-    if (!ends_task && tile.index + 1 != EndOfPiece(tile.index)) return;
-    for_each([&](auto& queries) { queries.FoldPiece(); });
-    if (!ends_task && task.folds) return;
-    for_each([&](auto& queries) { queries.Flush(params, task.group, kv_head, partial); });
-    partial += task.group.num_queries;
-  });
+        const bool ends_task = tile.index + 1 == task.end_tile;
+        if (!ends_task && tile.index + 1 != EndOfPiece(tile.index)) return;
+        queries.FoldPiece();
+        if (!ends_task && task.folds) return;
+        queries.Flush(params, task.group, kv_head, partial);
+        partial += task.group.num_queries;
+      });
 }
 
 // Registers must not crowd out a block: its tiles in flight are what hides the memory's latency.
-template <int kWidth, bool kIsQuantized>
+template <int kWidth, TileForm kForm>
 __global__ void __launch_bounds__(kAttentionThreads, kWidth <= 96    ? 4
                                                      : kWidth == 128 ? 3
                                                                      : 1)
@@ -112,9 +104,13 @@ __global__ void __launch_bounds__(kAttentionThreads, kWidth <= 96    ? 4
   const DecodeTask* tasks = params.tasks->data;
   for (int i = starts[0], end = starts[1]; i < end; ++i) {
     const DecodeTask task = tasks[i];
-    RunTask<kWidth, kIsQuantized>(
-        params, task, blockIdx.x,
-        std::make_integer_sequence<int, DecodeGroupQueries(kWidth) / kTileQueries>{});
+    // One captured launch serves steps with drafts and without.
+    constexpr int kMostQueryTiles = DecodeGroupQueries(kWidth) / kTileQueries;
+    if (kMostQueryTiles == 1 || task.group.num_queries <= kTileQueries) {
+      RunTask<kWidth, 1, kForm>(params, task, blockIdx.x);
+    } else {
+      RunTask<kWidth, kMostQueryTiles, kForm>(params, task, blockIdx.x);
+    }
   }
   // Other idle blocks leave at once, which makes room for the next kernel.
   if (blockIdx.y == 0) WaitForEarlierKernels();
@@ -175,6 +171,13 @@ __global__ void __launch_bounds__(kMergeThreads, kMergeBlocksEach)
   if (blockIdx.x == 0) WaitForEarlierKernels();
 }
 
+template <int kWidth, TileForm kForm>
+cudaError_t LaunchQueues(const DecodeAttentionParams& params, Stream stream) {
+  const LaunchShape shape{dim3(params.attention.heads.num_kv_heads, params.num_queues), kAttentionThreads,
+                          DecodeStream<kWidth, kForm>::kSharedBytes};
+  return Launch(DecodeAttention<kWidth, kForm>, shape, params, stream);
+}
+
 // Few rows are spread as widely as they go. Many take more columns each, so that one wave of blocks does.
 cudaError_t LaunchMerge(const DecodeAttentionParams& params, Stream stream) {
   const int values = params.rows * params.attention.heads.num_heads * params.attention.heads.head_dim;
@@ -190,20 +193,21 @@ cudaError_t LaunchMerge(const DecodeAttentionParams& params, Stream stream) {
 cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream stream) {
   const HeadShape& heads = params.attention.heads;
   const cudaError_t error = WithWidthFor(heads.head_dim, [&](auto width) {
-    const auto launch = [&](auto is_quantized) {
-      const LaunchShape shape{dim3(heads.num_kv_heads, params.num_queues), kAttentionThreads,
-                              DecodeStream<width, is_quantized>::kSharedBytes};
-      return Launch(DecodeAttention<width, is_quantized>, shape, params, stream);
-    };
-    return params.attention.cache.is_quantized() ? launch(std::true_type{}) : launch(std::false_type{});
+    const KvFormat format = params.attention.cache.format;
+    // A warp's columns must be whole chunks of FP8.
+    if constexpr (width % (16 * kAttentionWarps) == 0) {
+      if (format == KvFormat::kFp8) return LaunchQueues<width, TileForm::kFp8>(params, stream);
+    }
+    return format == KvFormat::kBf16 ? LaunchQueues<width, TileForm::kBf16>(params, stream)
+                                     : LaunchQueues<width, TileForm::kWidened>(params, stream);
   });
   return error != cudaSuccess ? error : LaunchMerge(params, stream);
 }
 
 cudaError_t CountDecodeQueues(const HeadShape& heads, int* num_queues) {
   return WithWidthFor(heads.head_dim, [&](auto width) {
-    constexpr auto kKernel = DecodeAttention<width, false>;
-    constexpr int kSharedBytes = DecodeStream<width, false>::kSharedBytes;
+    constexpr auto kKernel = DecodeAttention<width, TileForm::kBf16>;
+    constexpr int kSharedBytes = DecodeStream<width, TileForm::kBf16>::kSharedBytes;
     int device = 0;
     int multiprocessors = 0;
     int blocks_each = 0;

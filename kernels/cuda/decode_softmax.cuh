@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
-#include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/cuda/tile_stream.cuh"
 
 namespace baton::cuda {
 
@@ -26,50 +27,55 @@ struct Partial {
   }
 };
 
-// A thread block's softmax for kTileQueries of a group's queries, over the tiles of one piece. Its warps
+// Each warp's largest score of a tile. It stands apart so that a kernel has one for all its kinds of softmax.
+template <int kQueries>
+__device__ float* LargestScores(int query) {
+  __shared__ __align__(16) float largest[kQueries][kAttentionWarps];
+  return largest[query];
+}
+
+// A thread block's softmax for kQueryTiles x kTileQueries queries, over the tiles of one piece. Its warps
 // divide a tile's keys to score them, exchange the weights, and divide the columns to sum the values. A lane
-// has a share of two queries, which are called its slots.
-template <int kWidth>
+// has a share of two queries of each tile of queries, which are called its slots.
+template <int kWidth, int kQueryTiles, TileForm kForm>
 class PieceSoftmax {
-  using Rows = SharedRows<kWidth>;
+  using QueryRows = SharedRows<kWidth>;
+  using Rows = TileRows<kWidth, kForm>;
   static constexpr int kKeysPerWarp = kTileTokens / kAttentionWarps;
+  static constexpr bool kIsFp8 = kForm == TileForm::kFp8;
 
  public:
-  static constexpr int kSlots = 2;
+  static constexpr int kSlots = 2 * kQueryTiles;
   static constexpr int kColumnTiles = kWidth / 8 / kAttentionWarps;
   using Columns = Partial<2 * kColumnTiles>;
 
-  __device__ PieceSoftmax(const AttentionParams& params, const QueryGroup& group, int first_query)
-      : params_(params), group_(group), first_query_(first_query), shared_keys_(params, group) {}
+  __device__ PieceSoftmax(const AttentionParams& params, const QueryGroup& group)
+      : params_(params), group_(group), shared_keys_(params, group) {
+#pragma unroll
+    for (float& largest : largest_) largest = kNoScore;
+  }
 
-  __device__ int QueryOf(int slot) const { return first_query_ + slot * 8 + Lane() / 4; }
-  // The first of the lane's two columns in column tile `n`.
-  static __device__ int ColumnOf(int n) { return (Warp() * kColumnTiles + n) * 8 + Lane() % 4 * 2; }
+  static __device__ int QueryOf(int slot) { return slot * 8 + Lane() / 4; }
+  // The first column of the lane's pair `n`.
+  static __device__ int ColumnOf(int n) {
+    return Warp() * kColumnTiles * 8 +
+           (kIsFp8 ? n / 2 * 16 + Lane() % 4 * 4 + n % 2 * 2 : n * 8 + Lane() % 4 * 2);
+  }
 
-  // Every thread of the block takes a tile through these three steps, with a barrier after each.
+  // Every thread of the block takes a tile through these three steps, with a barrier between them.
 
   __device__ void Score(const TileView& tile) {
-    const uint32_t query_offset = Rows::Offset(Lane() % 16, Lane() / 16);
-    const uint32_t key_offset =
-        Rows::Offset(Warp() * kKeysPerWarp + Lane() % 8 + Lane() / 16 * 8, Lane() / 8 % 2);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) score(i) = 0;
+    for (int i = 0; i < 4 * kSlots; ++i) score(i / 4, i % 4) = 0;
+    MultiplyKeys(tile);
 #pragma unroll
-    for (int chunk = 0; chunk < Rows::kChunks; chunk += 2) {
-      uint32_t queries[4];
-      uint32_t keys[4];
-      LoadMatrices(queries, tile.queries + Rows::Move(query_offset, first_query_, chunk));
-      LoadMatrices(keys, tile.keys + Rows::Move(key_offset, 0, chunk));
-      MultiplyAdd(scores_[0], queries, keys[0], keys[1]);
-      MultiplyAdd(scores_[1], queries, keys[2], keys[3]);
-    }
-    CapScores(params_, scores_);
+    for (auto& scores : scores_) CapScores(params_, scores);
     if (!shared_keys_.Cover(tile.index * kTileTokens, kTileTokens))
       Mask(tile.index * kTileTokens + Warp() * kKeysPerWarp + Lane() % 4 * 2);
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      const float of_lane = fmaxf(fmaxf(scores_[0][2 * slot], scores_[0][2 * slot + 1]),
-                                  fmaxf(scores_[1][2 * slot], scores_[1][2 * slot + 1]));
+      const float of_lane =
+          fmaxf(fmaxf(score(slot, 0), score(slot, 1)), fmaxf(score(slot, 2), score(slot, 3)));
       const float largest = ReduceLanes(of_lane, 4, Largest{});
       if (Lane() % 4 == 0) LargestOfWarps(slot)[Warp()] = largest;
     }
@@ -77,24 +83,38 @@ class PieceSoftmax {
 
   __device__ void Weigh(const TileView& tile) {
     RaiseLargest();
+    const auto pair = [&](int slot, int i) {
+      const auto weight = [&](float score) {
+        return Exp2(fmaf(score, ScoreScale(params_), -largest_[slot]));
+      };
+      return PackBf16(weight(score(slot, i)), weight(score(slot, i + 1)));
+    };
 #pragma unroll
-    for (int i = 0; i < 8; ++i) score(i) = Exp2(fmaf(score(i), ScoreScale(params_), -largest_[i % 4 / 2]));
-    WeightsOf(tile, Warp()) = {PackBf16(score(0), score(1)), PackBf16(score(2), score(3)),
-                               PackBf16(score(4), score(5)), PackBf16(score(6), score(7))};
+    for (int slot = 0; slot < kSlots; slot += 2)
+      WeightsOf(tile, slot / 2, Warp()) = {pair(slot, 0), pair(slot + 1, 0), pair(slot, 2),
+                                           pair(slot + 1, 2)};
   }
 
   __device__ void AddValues(const TileView& tile) {
+    constexpr uint32_t kTwoOnes = 0x3f803f80;
 #pragma unroll
     for (int warp = 0; warp < kAttentionWarps; warp += 2) {
-      AddValues(tile, warp * kKeysPerWarp, WeightsOf(tile, warp), WeightsOf(tile, warp + 1));
+      Weights weights;
+#pragma unroll
+      for (int i = 0; i < 2 * kQueryTiles; ++i) {
+        const uint4 stored = WeightsOf(tile, i / 2, warp + i % 2);
+        std::memcpy(weights[i / 2][i % 2], &stored, sizeof(stored));
+        MultiplyAdd(weight_[i / 2], weights[i / 2][i % 2], kTwoOnes, kTwoOnes);
+      }
+      MultiplyValues(tile, warp * kKeysPerWarp, weights);
     }
   }
 
   // Returns the slot's result, and starts its next piece.
   __device__ Columns Take(int slot) {
-    Columns columns{largest_[slot], weight_[2 * slot]};
+    Columns columns{largest_[slot], weight(slot)};
     largest_[slot] = kNoScore;
-    weight_[2 * slot] = 0;
+    weight(slot) = 0;
 #pragma unroll
     for (int i = 0; i < 2 * kColumnTiles; ++i) {
       columns.sums[i] = sum(slot, i);
@@ -104,28 +124,62 @@ class PieceSoftmax {
   }
 
  private:
+  using Weights = uint32_t[kQueryTiles][2][4];  // Of 32 tokens, which came from two warps.
+
   static __device__ int Warp() { return threadIdx.x / kWarpSize; }
 
-  __device__ float& score(int i) { return scores_[i / 4][i % 4]; }
-  __device__ float& sum(int slot, int i) { return sums_[i / 2][2 * slot + i % 2]; }
+  __device__ float& score(int slot, int i) { return scores_[slot / 2][i / 2][slot % 2 * 2 + i % 2]; }
+  __device__ float& weight(int slot) { return weight_[slot / 2][slot % 2 * 2]; }
+  // In FP8, one product gives the even columns of 16 and the next the odd ones.
+  __device__ float& sum(int slot, int i) {
+    return kIsFp8 ? sums_[slot / 2][i / 4 * 2 + i % 2][slot % 2 * 2 + i / 2 % 2]
+                  : sums_[slot / 2][i / 2][slot % 2 * 2 + i % 2];
+  }
 
-  __device__ float* LargestOfWarps(int slot) const {
-    __shared__ __align__(16) float largest[DecodeGroupQueries(kWidth)][kAttentionWarps];
-    return largest[QueryOf(slot)];
+  static __device__ float* LargestOfWarps(int slot) {
+    return LargestScores<DecodeGroupQueries(kWidth)>(QueryOf(slot));
   }
 
   // Weights replace the tile's keys. With room of their own, one block fewer would fit a multiprocessor.
-  __device__ uint4& WeightsOf(const TileView& tile, int warp) const {
+  static __device__ uint4& WeightsOf(const TileView& tile, int query_tile, int warp) {
+    static_assert(kQueryTiles * kAttentionThreads * sizeof(uint4) <= kTileTokens * Rows::kRowBytes);
     auto* weights = static_cast<uint4*>(__cvta_shared_to_generic(tile.keys));
-    return weights[first_query_ / kTileQueries * kAttentionThreads + warp * kWarpSize + Lane()];
+    return weights[query_tile * kAttentionThreads + warp * kWarpSize + Lane()];
+  }
+
+  __device__ void MultiplyKeys(const TileView& tile) {
+    const uint32_t query_offset = QueryRows::Offset(Lane() % 16, Lane() / 16);
+    const uint32_t key_offset =
+        Rows::Offset(Warp() * kKeysPerWarp + Lane() % 8 + Lane() / 16 * 8, Lane() / 8 % 2);
+    // With 16 values of the warp's keys, from the queries' `chunk` on.
+    const auto multiply = [&](int chunk, uint4 keys) {
+#pragma unroll
+      for (int i = 0; i < kQueryTiles; ++i) {
+        uint32_t queries[4];
+        LoadMatrices(queries, tile.queries + QueryRows::Move(query_offset, i * kTileQueries, chunk));
+        MultiplyAdd(scores_[i][0], queries, keys.x, keys.y);
+        MultiplyAdd(scores_[i][1], queries, keys.z, keys.w);
+      }
+    };
+#pragma unroll
+    for (int chunk = 0; chunk < Rows::kChunks; chunk += 2) {
+      uint32_t keys[4];
+      LoadMatrices(keys, tile.keys + Rows::Move(key_offset, 0, chunk));
+      if constexpr (kIsFp8) {
+        multiply(2 * chunk, WidenFp8({keys[0], keys[2]}));
+        multiply(2 * chunk + 2, WidenFp8({keys[1], keys[3]}));
+      } else {
+        multiply(chunk, {keys[0], keys[1], keys[2], keys[3]});
+      }
+    }
   }
 
   __device__ void Mask(int first_key) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int position = group_.PositionOf(QueryOf(i % 4 / 2), params_.heads.heads_per_kv());
-      if (!IsVisible(position - (first_key + i / 4 * 8 + i % 2), WindowAt(params_, position)))
-        score(i) = -INFINITY;
+    for (int i = 0; i < 4 * kSlots; ++i) {
+      const int position = group_.PositionOf(QueryOf(i / 4), params_.heads.heads_per_kv());
+      if (!IsVisible(position - (first_key + i % 4 / 2 * 8 + i % 2), WindowAt(params_, position)))
+        score(i / 4, i % 4) = -INFINITY;
     }
   }
 
@@ -138,32 +192,38 @@ class PieceSoftmax {
       const float largest = fmaxf(largest_[slot], in_tile * ScoreScale(params_));
       const float shrink = Exp2(largest_[slot] - largest);
       largest_[slot] = largest;
-      weight_[2 * slot] *= shrink;
+      weight(slot) *= shrink;
 #pragma unroll
       for (int i = 0; i < 2 * kColumnTiles; ++i) sum(slot, i) *= shrink;
     }
   }
 
-  // Adds 32 tokens, whose weights came from two warps.
-  __device__ void AddValues(const TileView& tile, int first_token, uint4 first, uint4 second) {
-    constexpr uint32_t kTwoOnes = 0x3f803f80;
-    constexpr int kBatch = kColumnTiles < 8 ? kColumnTiles : 8;
-    const uint32_t weights[2][4] = {{first.x, first.y, first.z, first.w},
-                                    {second.x, second.y, second.z, second.w}};
+  __device__ void MultiplyValues(const TileView& tile, int first_token, const Weights& weights) {
+    constexpr int kChunks = Rows::kChunks / kAttentionWarps;
+    constexpr int kBatch = kChunks < 8 ? kChunks : 8;
+    const auto multiply = [&](int step, int n, uint32_t low, uint32_t high) {
 #pragma unroll
-    for (int start = 0; start < kColumnTiles; start += kBatch) {
+      for (int i = 0; i < kQueryTiles; ++i) MultiplyAdd(sums_[i][n], weights[i][step], low, high);
+    };
+#pragma unroll
+    for (int start = 0; start < kChunks; start += kBatch) {
       uint32_t values[kBatch][4];
 #pragma unroll
       for (int n = 0; n < kBatch; ++n) {
         LoadMatricesTransposed(
-            values[n], tile.values + Rows::Offset(first_token + Lane(), Warp() * kColumnTiles + start + n));
+            values[n], tile.values + Rows::Offset(first_token + Lane(), Warp() * kChunks + start + n));
       }
 #pragma unroll
-      for (int step = 0; step < 2; ++step) {
-        if (start == 0) MultiplyAdd(weight_, weights[step], kTwoOnes, kTwoOnes);
-#pragma unroll
-        for (int n = 0; n < kBatch; ++n) {
-          MultiplyAdd(sums_[start + n], weights[step], values[n][2 * step], values[n][2 * step + 1]);
+      for (int i = 0; i < 2 * kBatch; ++i) {
+        const int step = i / kBatch;
+        const int n = start + i % kBatch;
+        const uint32_t low = values[i % kBatch][2 * step];
+        const uint32_t high = values[i % kBatch][2 * step + 1];
+        if constexpr (kIsFp8) {
+          multiply(step, 2 * n, WidenFp8Pair<0, 2>(low), WidenFp8Pair<0, 2>(high));
+          multiply(step, 2 * n + 1, WidenFp8Pair<1, 3>(low), WidenFp8Pair<1, 3>(high));
+        } else {
+          multiply(step, n, low, high);
         }
       }
     }
@@ -171,13 +231,13 @@ class PieceSoftmax {
 
   const AttentionParams& params_;
   const QueryGroup& group_;
-  int first_query_;
   SharedKeys shared_keys_;
-  float scores_[2][4];  // [half of the warp's keys][slot, key], as a tensor core leaves them.
-  float largest_[kSlots] = {kNoScore, kNoScore};
-  // A product with values of one, which gives every lane the total. Only elements 2 * slot are kept up.
-  float weight_[4] = {};
-  float sums_[kColumnTiles][4] = {};
+  // [half of the warp's keys][slot, key] of each tile of queries, as a tensor core leaves them.
+  float scores_[kQueryTiles][2][4];
+  float largest_[kSlots];
+  // A product with values of one, which gives every lane the total. Only elements 0 and 2 are kept up.
+  float weight_[kQueryTiles][4] = {};
+  float sums_[kQueryTiles][kColumnTiles][4] = {};
 };
 
 }  // namespace baton::cuda

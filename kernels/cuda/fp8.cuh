@@ -17,21 +17,25 @@ __device__ inline void StoreFp8(Fp8* target, const Chunk& chunk, float scale) {
   *reinterpret_cast<uint2*>(target) = {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
 }
 
-// Eight FP8 values as bf16, exactly. NaN becomes 480, so whatever the bytes were, the result is finite.
-__device__ inline uint4 WidenFp8(uint2 bytes) {
+// Two of four FP8 values as bf16, exactly. NaN becomes 480, so whatever the bytes were, the result is finite.
+template <int kLow, int kHigh>
+__device__ uint32_t WidenFp8Pair(uint32_t four) {
   // The selector puts a byte and its sign in each half. A product then moves the exponent's bias from 7 to
   // 127.
-  const auto widen = [](uint32_t four, uint32_t selector) {
-    constexpr uint32_t kTwoTo120 = 0x7b807b80;
-    constexpr uint32_t kMinusZeros = 0x80008000;
-    uint32_t pair;
-    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(four), "r"(selector));
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
-        : "=r"(pair)
-        : "r"(pair << 4 & 0x87f087f0), "r"(kTwoTo120), "r"(kMinusZeros));
-    return pair;
-  };
-  return {widen(bytes.x, 0x9180), widen(bytes.x, 0xb3a2), widen(bytes.y, 0x9180), widen(bytes.y, 0xb3a2)};
+  constexpr uint32_t kSelector = 0x8080 | kLow * 0x11 | kHigh * 0x1100;
+  constexpr uint32_t kTwoTo120 = 0x7b807b80;
+  constexpr uint32_t kMinusZeros = 0x80008000;
+  uint32_t pair;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(four), "n"(kSelector));
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+      : "=r"(pair)
+      : "r"(pair << 4 & 0x87f087f0), "r"(kTwoTo120), "r"(kMinusZeros));
+  return pair;
+}
+
+__device__ inline uint4 WidenFp8(uint2 bytes) {
+  return {WidenFp8Pair<0, 1>(bytes.x), WidenFp8Pair<2, 3>(bytes.x), WidenFp8Pair<0, 1>(bytes.y),
+          WidenFp8Pair<2, 3>(bytes.y)};
 }
 
 }  // namespace baton::cuda

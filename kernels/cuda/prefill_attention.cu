@@ -6,6 +6,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_tiles.cuh"
 #include "kernels/cuda/prefill_softmax.cuh"
+#include "kernels/cuda/tile_stream.cuh"
 
 namespace baton::cuda {
 namespace {
@@ -75,7 +76,8 @@ __device__ void AddValues(const TileView& tile, int first_column,
 }
 
 template <int kWidth, bool kIsQuantized>
-using PrefillStream = TileStream<kWidth, PrefillGroupQueries(kWidth), kIsQuantized>;
+using PrefillStream =
+    TileStream<kWidth, PrefillGroupQueries(kWidth), kIsQuantized ? TileForm::kWidened : TileForm::kBf16>;
 
 template <int kWidth, bool kIsQuantized, int... kEach>
 __device__ void Attend(const AttentionParams& params, const QueryGroup& group, int kv_head,
@@ -87,15 +89,15 @@ __device__ void Attend(const AttentionParams& params, const QueryGroup& group, i
   QueryTile<kWidth> queries[] = {{Softmax(params, group, first_query + kEach * kTileQueries)}...};
 
   const PrefillStream<kWidth, kIsQuantized> stream(params, group, kv_head, CachePolicy::Normal());
-  stream.ForEachTile(PrefillGroupQueries(kWidth), stream.first_tile(), stream.end_tile(),
-                     [&](const TileView& tile) {
-                       Softmax::Scores scores[kQueryTiles] = {};
-                       Score<kWidth>(tile, first_query, scores);
-                       (CapScores(params, scores[kEach]), ...);
-                       (queries[kEach].softmax.Weigh(tile.index, scores[kEach]), ...);
-                       (queries[kEach].softmax.Shrink(queries[kEach].sums), ...);
-                       AddValues(tile, first_column, scores, queries);
-                     });
+  stream.template ForEachTile<PrefillGroupQueries(kWidth)>(
+      stream.first_tile(), stream.end_tile(), [&](const TileView& tile) {
+        Softmax::Scores scores[kQueryTiles] = {};
+        Score<kWidth>(tile, first_query, scores);
+        (CapScores(params, scores[kEach]), ...);
+        (queries[kEach].softmax.Weigh(tile.index, scores[kEach]), ...);
+        (queries[kEach].softmax.Shrink(queries[kEach].sums), ...);
+        AddValues(tile, first_column, scores, queries);
+      });
   (queries[kEach].softmax.Write(queries[kEach].sums, kv_head, first_column), ...);
 }
 

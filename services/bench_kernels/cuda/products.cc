@@ -109,7 +109,7 @@ class LayerSuite {
       ABSL_RETURN_IF_ERROR(
           ours_->Prepare({weights_[i].inputs, weights_[i].outputs, false, false, type}, use));
     }
-    for (const int rows : {1, 16, 32, 64, 128, 192, 256, 1024, kMaxRows}) {
+    for (const int rows : {1, 16, 32, 40, 64, 128, 192, 256, 1024, kMaxRows}) {
       ABSL_ASSIGN_OR_RETURN(Measurement measurement, MeasureRows(type, rows));
       measurement.kernel = absl::StrCat("a layer's products, ", name);
       report(measurement);

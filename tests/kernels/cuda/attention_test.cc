@@ -270,7 +270,7 @@ TEST_P(AttentionTest, PrefillFollowsScoresThatKeepGrowing) {
 
 // Past 1,024 positions, pieces are longer.
 TEST_P(AttentionTest, DecodeGivesTheSameBitsHoweverItIsSplit) {
-  constexpr int kLength = 2570;
+  constexpr int kLength = 4610;
   const int sequence = NewSequence(kLength);
   const std::vector<Bf16> unsplit = Attend(Kernel::kDecode, {{sequence, kLength - 5, kLength}}, kNoSplits);
   ExpectReference(Rows(unsplit, 4, 1), sequence, kLength - 1);
@@ -301,12 +301,12 @@ INSTANTIATE_TEST_SUITE_P(OtherHeads, AttentionTest,
 INSTANTIATE_TEST_SUITE_P(
     Quantised, AttentionTest,
     testing::Values(Shape{{8, 2, 128}, 64, kNoWindow, kFp8}, Shape{{3, 1, 64}, 16, 300, kFp8},
-                    Shape{{7, 1, 32}, 48, 37, kFp8}, Shape{{2, 1, 96}, 128, kNoWindow, kFp8},
-                    Shape{{2, 1, 256}, 32, 700, kFp8}, Shape{{7, 1, 128}, 48, 37, kFp8},
-                    Shape{{2, 1, 112}, 16, 300, kFp8}, Shape{{2, 1, 512}, 32, 300, kFp8},
-                    Shape{{4, 2, 128}, 64, 700, kNvfp4}, Shape{{3, 1, 64}, 16, 300, kNvfp4},
-                    Shape{{7, 1, 32}, 48, 37, kNvfp4}, Shape{{2, 1, 80}, 32, 700, kNvfp4},
-                    Shape{{2, 1, 512}, 16, 300, kNvfp4}));
+                    Shape{{7, 1, 32}, 48, 37, kFp8}, Shape{{2, 2, 96}, 128, kNoWindow, kFp8},
+                    Shape{{2, 1, 256}, 32, kNoWindow, kFp8}, Shape{{2, 1, 256}, 32, 700, kFp8},
+                    Shape{{7, 1, 128}, 48, 37, kFp8}, Shape{{2, 1, 112}, 16, 300, kFp8},
+                    Shape{{2, 1, 512}, 32, 300, kFp8}, Shape{{4, 2, 128}, 64, 700, kNvfp4},
+                    Shape{{3, 1, 64}, 16, 300, kNvfp4}, Shape{{7, 1, 32}, 48, 37, kNvfp4},
+                    Shape{{2, 1, 80}, 32, 700, kNvfp4}, Shape{{2, 1, 512}, 16, 300, kNvfp4}));
 
 INSTANTIATE_TEST_SUITE_P(
     Scores, AttentionTest,
