@@ -56,7 +56,8 @@ class DecodePlanner {
     const int queries = work.group.num_queries;
     int end = EndOfFairRun(work);
     int partials = 1 + CountPieces(end, work.end_tile);
-    for (; partials > 1 && used_partials_ + partials * queries > resources_.max_partials; --partials) {
+    const int first_partial = used_partials_ + (resources_.folds_are_wide ? queries : 0);
+    for (; partials > 1 && first_partial + partials * queries > resources_.max_partials; --partials) {
       end = PieceEnd(end, work.end_tile);
     }
     if (partials == 1) {
@@ -64,11 +65,11 @@ class DecodePlanner {
       return;
     }
     for (int query = 0; query < queries; ++query) {
-      merges_.push_back({work.group, query, used_partials_ + query, partials});
+      merges_.push_back({work.group, query, first_partial + query, partials});
     }
-    Assign(work, end, used_partials_, /*folds=*/true);
-    work.next_partial = used_partials_ + queries;
-    used_partials_ += partials * queries;
+    Assign(work, end, first_partial, /*folds=*/true);
+    work.next_partial = first_partial + queries;
+    used_partials_ = first_partial + partials * queries;
   }
 
   void AssignRest(Work& work) {
@@ -144,6 +145,7 @@ std::vector<QueryGroup> PlanPrefill(std::span<const AttentionSpan> spans, int he
 cudaError_t FindDecodeResources(const HeadShape& heads, DecodeResources* resources) {
   resources->max_partials = kDecodeWorkspaceFloats / (heads.num_kv_heads * PartialFloats(heads.head_dim));
   resources->group_queries = DecodeGroupQueries(heads.head_dim);
+  resources->folds_are_wide = true;
   return CountDecodeQueues(heads, &resources->num_queues);
 }
 

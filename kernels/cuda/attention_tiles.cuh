@@ -1,6 +1,8 @@
 // What the attention kernels share: their sizes, masks and outputs.
 #pragma once
 
+#include <cuda_fp16.h>
+
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
@@ -22,17 +24,14 @@ inline constexpr int kAttentionThreads = kAttentionWarps * kWarpSize;
 // 0.
 inline constexpr float kNoScore = -FLT_MAX;
 
-// The portable kernels are compiled for these. A head between them is padded in shared memory.
-inline constexpr int kWidths[] = {32, 64, 96, 128, 256, kMaxHeadDim};
-
-// Calls `visit` with the least width that holds `head_dim`, as a compile-time constant.
-template <int kIndex = 0, typename Visit>
+// Calls `visit` with PaddedWidth(head_dim), as a compile-time constant.
+template <int kWidth = PaddedWidth(1), typename Visit>
 cudaError_t WithWidthFor(int head_dim, Visit visit) {
-  if constexpr (kIndex == std::extent_v<decltype(kWidths)>) {
-    return cudaErrorInvalidValue;
+  if (head_dim <= kWidth) return visit(std::integral_constant<int, kWidth>{});
+  if constexpr (kWidth < kMaxHeadDim) {
+    return WithWidthFor<PaddedWidth(kWidth + 1)>(head_dim, visit);
   } else {
-    if (head_dim <= kWidths[kIndex]) return visit(std::integral_constant<int, kWidths[kIndex]>{});
-    return WithWidthFor<kIndex + 1>(head_dim, visit);
+    return cudaErrorInvalidValue;
   }
 }
 
@@ -111,6 +110,17 @@ __device__ inline float InverseWeight(const AttentionParams& params, const Query
 // Adding zero turns -0 into +0: the sign of a zero is the one thing that an unseen tile can change.
 __device__ inline uint32_t NormalisedPair(float first, float second, float inverse_weight) {
   return PackBf16(fmaf(first, inverse_weight, 0), fmaf(second, inverse_weight, 0));
+}
+
+// Weighted means of values, as two fp16. That rounds an eighth as much as bf16 does, and saturates at 65,504.
+__device__ inline uint32_t PackMeans(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline float2 UnpackMeans(uint32_t pair) {
+  return {__half2float(__ushort_as_half(pair)), __half2float(__ushort_as_half(pair >> 16))};
 }
 
 __device__ inline void TransposeAmongFourLanes(uint32_t (&values)[4]) {

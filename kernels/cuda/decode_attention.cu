@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/decode_partials.cuh"
 #include "kernels/cuda/decode_softmax.cuh"
 
 namespace baton::cuda {
@@ -13,84 +14,61 @@ constexpr int kMergeBlocksEach = 3;  // Of a multiprocessor.
 template <int kWidth, TileForm kForm>
 using DecodeStream = TileStream<kWidth, DecodeGroupQueries(kWidth), kForm>;
 
-__device__ float* PartialAt(const DecodeAttentionParams& params, int partial, int kv_head) {
-  const HeadShape& heads = params.attention.heads;
-  return params.partials + (partial * heads.num_kv_heads + kv_head) * PartialFloats(heads.head_dim);
-}
-
-template <typename Softmax>
-struct Queries {
-  using Columns = typename Softmax::Columns;
-
-  Softmax piece;
-  Columns folded[Softmax::kSlots];
-
-  __device__ void FoldPiece() {
-#pragma unroll
-    for (int slot = 0; slot < Softmax::kSlots; ++slot) folded[slot].Fold(piece.Take(slot));
-  }
-
-  // Writes what is folded, to the output or to the partials from `partial` on, and starts again.
-  __device__ void Flush(const DecodeAttentionParams& params, const QueryGroup& group, int kv_head,
-                        int partial) {
-#pragma unroll
-    for (int slot = 0; slot < Softmax::kSlots; ++slot) {
-      if (const int query = piece.QueryOf(slot); query < group.num_queries) {
-        if (partial == DecodeTask::kWhole) {
-          WriteOutput(params.attention, group, kv_head, query, folded[slot]);
-        } else {
-          Store(folded[slot], params.attention.heads.head_dim, PartialAt(params, partial + query, kv_head));
-        }
-      }
-      folded[slot] = {};
-    }
-  }
-
-  static __device__ void WriteOutput(const AttentionParams& params, const QueryGroup& group, int kv_head,
-                                     int query, const Columns& columns) {
-    const float inverse_weight =
-        InverseWeight(params, group, kv_head, query, columns.largest, columns.weight);
-    Bf16* out = OutputOf(params, group, kv_head, query);
-#pragma unroll
-    for (int n = 0; n < Softmax::kColumnTiles; ++n) {
-      if (Softmax::ColumnOf(n) >= params.heads.head_dim) continue;
-      *reinterpret_cast<uint32_t*>(out + Softmax::ColumnOf(n)) =
-          NormalisedPair(columns.sums[2 * n], columns.sums[2 * n + 1], inverse_weight);
-    }
-  }
-
-  static __device__ void Store(const Columns& columns, int head_dim, float* partial) {
-    const auto store = [&](int column, float2 pair) { *reinterpret_cast<float2*>(partial + column) = pair; };
-    if (Softmax::ColumnOf(0) == 0) store(head_dim, {columns.largest, columns.weight});
-#pragma unroll
-    for (int n = 0; n < Softmax::kColumnTiles; ++n) {
-      if (Softmax::ColumnOf(n) < head_dim)
-        store(Softmax::ColumnOf(n), {columns.sums[2 * n], columns.sums[2 * n + 1]});
-    }
-  }
+struct MergeParams : DecodeAttentionParams {
+  ColumnOrder order;
 };
+
+// `column_of` gives the first column of each pair.
+template <int kPairs, typename ColumnOf>
+__device__ void WriteOutput(const AttentionParams& params, const QueryGroup& group, int kv_head, int query,
+                            const Fold<kPairs>& fold, ColumnOf column_of) {
+  const float inverse_weight = InverseWeight(params, group, kv_head, query, fold.largest, fold.weight);
+  Bf16* out = OutputOf(params, group, kv_head, query);
+#pragma unroll
+  for (int i = 0; i < kPairs; ++i) {
+    if (const int column = column_of(i); column < params.heads.head_dim)
+      *reinterpret_cast<uint32_t*>(out + column) = NormalisedPair(fold.sums[i].x, fold.sums[i].y, inverse_weight);
+  }
+}
 
 template <int kWidth, int kQueryTiles, TileForm kForm>
 __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& task, int kv_head) {
-  Queries<PieceSoftmax<kWidth, kQueryTiles, kForm>> queries{{params.attention, task.group}};
+  using Softmax = PieceSoftmax<kWidth, kQueryTiles, kForm>;
+  const QueryGroup& group = task.group;
+  Softmax softmax(params.attention, group);
+  Fold<Softmax::kColumnTiles> folds[Softmax::kSlots];
   int partial = task.first_partial;
+  const auto store = [&](int slot, const auto& result) {
+    if (const int query = Softmax::QueryOf(slot); query < group.num_queries)
+      Partials(params, group, kv_head, partial + query).Store(Softmax::Owner() * Softmax::kColumnTiles, result);
+  };
 
-  const DecodeStream<kWidth, kForm> stream(params.attention, task.group, kv_head, CachePolicy::EvictFirst());
-  stream.template ForEachTile<kQueryTiles * kTileQueries>(
-      task.first_tile, task.end_tile, [&](const TileView& tile) {
-        queries.piece.Score(tile);
-        __syncthreads();
-        queries.piece.Weigh(tile);
-        __syncthreads();
-        queries.piece.AddValues(tile);
+  const DecodeStream<kWidth, kForm> stream(params.attention, group, kv_head, CachePolicy::EvictFirst());
+  stream.template ForEachTile<kQueryTiles * kTileQueries>(task.first_tile, task.end_tile, [&](const TileView& tile) {
+    softmax.Score(tile);
+    __syncthreads();
+    softmax.Weigh(tile);
+    __syncthreads();
+    softmax.AddValues(tile);
 
-        const bool ends_task = tile.index + 1 == task.end_tile;
-        if (!ends_task && tile.index + 1 != EndOfPiece(tile.index)) return;
-        queries.FoldPiece();
-        if (!ends_task && task.folds) return;
-        queries.Flush(params, task.group, kv_head, partial);
-        partial += task.group.num_queries;
-      });
+    if (tile.index + 1 != min(task.end_tile, EndOfPiece(tile.index))) return;
+#pragma unroll
+    for (int slot = 0; slot < Softmax::kSlots; ++slot) {
+      const auto piece = softmax.Take(slot);
+      task.folds ? folds[slot].Add(piece) : store(slot, piece);
+    }
+    if (!task.folds) partial += group.num_queries;
+  });
+
+  if (!task.folds) return;
+#pragma unroll
+  for (int slot = 0; slot < Softmax::kSlots; ++slot) {
+    if (partial != DecodeTask::kWhole) {
+      store(slot, folds[slot]);
+    } else if (const int query = Softmax::QueryOf(slot); query < group.num_queries) {
+      WriteOutput(params.attention, group, kv_head, query, folds[slot], Softmax::ColumnOf);
+    }
+  }
 }
 
 // Registers must not crowd out a block: its tiles in flight are what hides the memory's latency.
@@ -116,92 +94,73 @@ __global__ void __launch_bounds__(kAttentionThreads, kWidth <= 96    ? 4
   if (blockIdx.y == 0) WaitForEarlierKernels();
 }
 
-template <int kColumns>
-__device__ void Merge(const DecodeAttentionParams& params, const DecodeMerge& merge, int kv_head,
-                      int column) {
-  // Partials that are loaded before any is used: as many as the registers hold.
-  constexpr int kBatch = kColumns == 2 ? 24 : 18;
-  struct alignas(kColumns * sizeof(float)) Sums {
-    float values[kColumns];
-  };
-  const AttentionParams& attention = params.attention;
-  const float* start = PartialAt(params, merge.first_partial, kv_head);
-  const auto stride = static_cast<int>(PartialAt(params, merge.group.num_queries, 0) - params.partials);
-  Partial<kColumns> folded;
-  for (int first = 0; first < merge.num_partials; first += kBatch) {
-    Partial<kColumns> batch[kBatch];
+template <int kPairs>
+__device__ void Merge(const MergeParams& params, const DecodeMerge& merge, int kv_head, int pair) {
+  // Pieces that are loaded before any is used: as many as the registers hold.
+  constexpr int kBatch = kPairs == 1 ? 32 : 24;
+  const Partials partials(params, merge.group, kv_head, merge.first_partial);
+  Fold<kPairs> fold = partials.LoadFold<kPairs>(pair);
+  for (int first = 1; first < merge.num_partials; first += kBatch) {
+    Piece<kPairs> batch[kBatch];
+    // Loads behind a branch would be made one after another, so the last piece is read again instead.
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      // Loads behind a branch would be made one after another, so the last partial is read again instead.
-      const float* stored = start + min(first + i, merge.num_partials - 1) * stride;
-      const float2 header = *reinterpret_cast<const float2*>(stored + attention.heads.head_dim);
-      const Sums sums = *reinterpret_cast<const Sums*>(stored + column);
-      batch[i].largest = header.x;
-      batch[i].weight = header.y;
+    for (int i = 0; i < kBatch; ++i) batch[i] = partials.LoadPiece<kPairs>(min(first + i, merge.num_partials - 1), pair);
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) batch[i].sums[j] = sums.values[j];
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      folded.Fold(first + i < merge.num_partials ? batch[i] : Partial<kColumns>{});
+    for (int i = 0; i < kBatch; ++i) fold.Add(first + i < merge.num_partials ? batch[i] : Piece<kPairs>{});
   }
-  const float inverse_weight =
-      InverseWeight(attention, merge.group, kv_head, merge.query, folded.largest, folded.weight);
-  auto* pairs = reinterpret_cast<uint32_t*>(OutputOf(attention, merge.group, kv_head, merge.query) + column);
-#pragma unroll
-  for (int i = 0; i < kColumns; i += 2)
-    pairs[i / 2] = NormalisedPair(folded.sums[i], folded.sums[i + 1], inverse_weight);
+  const ColumnOrder& order = params.order;
+  WriteOutput(params.attention, merge.group, kv_head, merge.query, fold,
+              [&](int i) { return order.ColumnOf((pair + i) / order.pairs_each, (pair + i) % order.pairs_each); });
 }
 
-// A thread takes kColumns. Without the second bound, ptxas saves registers by making a batch's loads one
-// after another.
-template <int kColumns>
+// A thread takes kPairs. Without the second bound, ptxas saves registers by making a batch's loads one after
+// another.
+template <int kPairs>
 __global__ void __launch_bounds__(kMergeThreads, kMergeBlocksEach)
-    MergePartials(const __grid_constant__ DecodeAttentionParams params) {
+    MergePartials(const __grid_constant__ MergeParams params) {
   LetNextKernelStart();
   const DeviceList<DecodeMerge> merges = *params.merges;
-  const int threads_per_head = params.attention.heads.head_dim / kColumns;
+  const int threads_per_head = PaddedWidth(params.attention.heads.head_dim) / 2 / kPairs;
   const int threads_per_merge = params.attention.heads.num_kv_heads * threads_per_head;
   for (int i = blockIdx.x * kMergeThreads + threadIdx.x; i < merges.size * threads_per_merge;
        i += gridDim.x * kMergeThreads) {
     const DecodeMerge merge = merges.data[i / threads_per_merge];
     WaitForEarlierKernels();
-    Merge<kColumns>(params, merge, i % threads_per_merge / threads_per_head, i % threads_per_head * kColumns);
+    Merge<kPairs>(params, merge, i % threads_per_merge / threads_per_head, i % threads_per_head * kPairs);
   }
   if (blockIdx.x == 0) WaitForEarlierKernels();
 }
 
-template <int kWidth, TileForm kForm>
-cudaError_t LaunchQueues(const DecodeAttentionParams& params, Stream stream) {
-  const LaunchShape shape{dim3(params.attention.heads.num_kv_heads, params.num_queues), kAttentionThreads,
-                          DecodeStream<kWidth, kForm>::kSharedBytes};
-  return Launch(DecodeAttention<kWidth, kForm>, shape, params, stream);
+// Few rows are spread as widely as they go. Many take more columns each, so that one wave of blocks does.
+cudaError_t LaunchMerge(const MergeParams& params, Stream stream) {
+  const int pairs = params.rows * params.attention.heads.num_heads * PaddedWidth(params.attention.heads.head_dim) / 2;
+  const int wave = kMergeBlocksEach * stream.multiprocessors;
+  if (const int blocks = BlocksFor(pairs, kMergeThreads); blocks <= wave)
+    return Launch(MergePartials<1>, {dim3(blocks), kMergeThreads}, params, stream);
+  return Launch(MergePartials<2>, {dim3(std::min(wave, BlocksFor(pairs, 2 * kMergeThreads))), kMergeThreads},
+                params, stream);
 }
 
-// Few rows are spread as widely as they go. Many take more columns each, so that one wave of blocks does.
-cudaError_t LaunchMerge(const DecodeAttentionParams& params, Stream stream) {
-  const int values = params.rows * params.attention.heads.num_heads * params.attention.heads.head_dim;
-  const int wave = kMergeBlocksEach * stream.multiprocessors;
-  if (const int blocks = BlocksFor(values, 2 * kMergeThreads); blocks <= wave)
-    return Launch(MergePartials<2>, {dim3(blocks), kMergeThreads}, params, stream);
-  return Launch(MergePartials<4>, {dim3(std::min(wave, BlocksFor(values, 4 * kMergeThreads))), kMergeThreads},
-                params, stream);
+template <int kWidth, TileForm kForm>
+cudaError_t LaunchBoth(const DecodeAttentionParams& params, Stream stream) {
+  const LaunchShape shape{dim3(params.attention.heads.num_kv_heads, params.num_queues), kAttentionThreads,
+                          DecodeStream<kWidth, kForm>::kSharedBytes};
+  const cudaError_t error = Launch(DecodeAttention<kWidth, kForm>, shape, params, stream);
+  return error ? error : LaunchMerge({params, PieceSoftmax<kWidth, 1, kForm>::kOrder}, stream);
 }
 
 }  // namespace
 
 cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream stream) {
-  const HeadShape& heads = params.attention.heads;
-  const cudaError_t error = WithWidthFor(heads.head_dim, [&](auto width) {
+  return WithWidthFor(params.attention.heads.head_dim, [&](auto width) {
     const KvFormat format = params.attention.cache.format;
     // A warp's columns must be whole chunks of FP8.
     if constexpr (width % (16 * kAttentionWarps) == 0) {
-      if (format == KvFormat::kFp8) return LaunchQueues<width, TileForm::kFp8>(params, stream);
+      if (format == KvFormat::kFp8) return LaunchBoth<width, TileForm::kFp8>(params, stream);
     }
-    return format == KvFormat::kBf16 ? LaunchQueues<width, TileForm::kBf16>(params, stream)
-                                     : LaunchQueues<width, TileForm::kWidened>(params, stream);
+    return format == KvFormat::kBf16 ? LaunchBoth<width, TileForm::kBf16>(params, stream)
+                                     : LaunchBoth<width, TileForm::kWidened>(params, stream);
   });
-  return error != cudaSuccess ? error : LaunchMerge(params, stream);
 }
 
 cudaError_t CountDecodeQueues(const HeadShape& heads, int* num_queues) {

@@ -8,22 +8,45 @@
 
 namespace baton::cuda {
 
-// Some columns of one query's softmax over a run of pieces. Fold is the only code that joins pieces, in
-// either kernel, and it is exact when either side is empty.
-template <int kColumns>
-struct Partial {
+// Some pairs of columns of one query's softmax over a piece.
+template <int kPairs>
+struct Piece {
   float largest = kNoScore;
   float weight = 0;
-  float sums[kColumns] = {};
+  uint32_t means[kPairs] = {};
+};
 
-  __device__ void Fold(const Partial& next) {
+// The same over a run of pieces. Add is the only code that joins pieces, in either kernel, and an empty piece
+// changes nothing.
+template <int kPairs>
+struct Fold {
+  float largest = kNoScore;
+  float weight = 0;
+  float2 sums[kPairs] = {};
+
+  __device__ void Add(const Piece<kPairs>& next) {
     const float joint = fmaxf(largest, next.largest);
     const float own_share = Exp2(largest - joint);
-    const float next_share = Exp2(next.largest - joint);
+    const float next_weight = next.weight * Exp2(next.largest - joint);
     largest = joint;
-    weight = fmaf(weight, own_share, next.weight * next_share);
+    weight = fmaf(weight, own_share, next_weight);
 #pragma unroll
-    for (int i = 0; i < kColumns; ++i) sums[i] = fmaf(sums[i], own_share, next.sums[i] * next_share);
+    for (int i = 0; i < kPairs; ++i) {
+      const float2 means = UnpackMeans(next.means[i]);
+      sums[i] = {fmaf(sums[i].x, own_share, means.x * next_weight), fmaf(sums[i].y, own_share, means.y * next_weight)};
+    }
+  }
+};
+
+// How a query's pairs of columns are dealt to the four lanes that share it in each warp. A partial has them in
+// the same order, so that a lane's are neighbours.
+struct ColumnOrder {
+  int pairs_each = 0;
+  bool is_fp8 = false;
+
+  // The first column of pair `n` of owner number `owner`.
+  __device__ int ColumnOf(int owner, int n) const {
+    return owner / 4 * pairs_each * 8 + (is_fp8 ? n / 2 * 16 + owner % 4 * 4 + n % 2 * 2 : n * 8 + owner % 4 * 2);
   }
 };
 
@@ -47,7 +70,7 @@ class PieceSoftmax {
  public:
   static constexpr int kSlots = 2 * kQueryTiles;
   static constexpr int kColumnTiles = kWidth / 8 / kAttentionWarps;
-  using Columns = Partial<2 * kColumnTiles>;
+  static constexpr ColumnOrder kOrder = {kColumnTiles, kIsFp8};
 
   __device__ PieceSoftmax(const AttentionParams& params, const QueryGroup& group)
       : params_(params), group_(group), shared_keys_(params, group) {
@@ -56,11 +79,8 @@ class PieceSoftmax {
   }
 
   static __device__ int QueryOf(int slot) { return slot * 8 + Lane() / 4; }
-  // The first column of the lane's pair `n`.
-  static __device__ int ColumnOf(int n) {
-    return Warp() * kColumnTiles * 8 +
-           (kIsFp8 ? n / 2 * 16 + Lane() % 4 * 4 + n % 2 * 2 : n * 8 + Lane() % 4 * 2);
-  }
+  static __device__ int Owner() { return Warp() * 4 + Lane() % 4; }
+  static __device__ int ColumnOf(int n) { return ColumnOrder{kColumnTiles, kIsFp8}.ColumnOf(Owner(), n); }
 
   // Every thread of the block takes a tile through these three steps, with a barrier between them.
 
@@ -111,16 +131,17 @@ class PieceSoftmax {
   }
 
   // Returns the slot's result, and starts its next piece.
-  __device__ Columns Take(int slot) {
-    Columns columns{largest_[slot], weight(slot)};
+  __device__ Piece<kColumnTiles> Take(int slot) {
+    Piece<kColumnTiles> piece{largest_[slot], weight(slot)};
+    const float inverse_weight = piece.weight > 0 ? __fdividef(1, piece.weight) : 0;
     largest_[slot] = kNoScore;
     weight(slot) = 0;
 #pragma unroll
-    for (int i = 0; i < 2 * kColumnTiles; ++i) {
-      columns.sums[i] = sum(slot, i);
-      sum(slot, i) = 0;
+    for (int n = 0; n < kColumnTiles; ++n) {
+      piece.means[n] = PackMeans(sum(slot, 2 * n) * inverse_weight, sum(slot, 2 * n + 1) * inverse_weight);
+      sum(slot, 2 * n) = sum(slot, 2 * n + 1) = 0;
     }
-    return columns;
+    return piece;
   }
 
  private:

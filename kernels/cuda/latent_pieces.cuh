@@ -1,11 +1,9 @@
 // Softmaxes over pieces of a list of rows, stored in global memory and folded from left to right. A team that
 // folds as it goes and a kernel that merges what several teams stored give the same bits.
 //
-// A fold's time is that of its bytes, so pieces and folds alike are kept as weighted means in fp16. That
-// rounds an eighth as much as bf16 does, and holds any value of a normalised row.
+// A fold's time is that of its bytes, so pieces and folds alike are kept as weighted means in fp16, which
+// holds any value of a normalised row.
 #pragma once
-
-#include <cuda_fp16.h>
 
 #include <cstdint>
 
@@ -17,16 +15,6 @@ namespace baton::cuda::latent {
 // A partial is the means and then a Total. Each 32 means are in the order in which four lanes hold them.
 inline constexpr int kTotalAt = kValueWidth / 2;
 static_assert(kLatentPartialFloats >= kTotalAt + 2);
-
-__device__ inline uint32_t PackMeans(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ inline float2 UnpackMeans(uint32_t pair) {
-  return {__half2float(__ushort_as_half(pair)), __half2float(__ushort_as_half(pair >> 16))};
-}
 
 // Joins two softmaxes, exactly if either is empty.
 class Fold {

@@ -1,5 +1,6 @@
 #include "engine/backend/cuda/cuda_backend.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -60,8 +61,9 @@ class CudaBackend final : public Backend {
   absl::Status AllocateWorkspaces() {
     ABSL_ASSIGN_OR_RETURN(auto cublas, CublasProducts::Create(arena_, stream_.handle));
     products_ = std::make_unique<Products>(std::move(cublas), stream_);
-    ABSL_ASSIGN_OR_RETURN(sampler_, Sampler::Create(options_, arena_, stream_));
-    ABSL_ASSIGN_OR_RETURN(partials_, arena_.Allocate<float>(kDecodeWorkspaceFloats, "decode attention"));
+    const int64_t floats = std::max<int64_t>(kDecodeWorkspaceFloats, Sampler::WorkspaceFloats(options_));
+    ABSL_ASSIGN_OR_RETURN(partials_, arena_.Allocate<float>(floats, "decode attention and sampling"));
+    ABSL_ASSIGN_OR_RETURN(sampler_, Sampler::Create(options_, partials_, arena_, stream_));
     return absl::OkStatus();
   }
 

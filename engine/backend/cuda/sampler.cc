@@ -30,15 +30,19 @@ StepResult SamplerOutput::Read() const {
   return result;
 }
 
-absl::StatusOr<Sampler> Sampler::Create(const BackendOptions& options, DeviceArena& arena, Stream stream) {
+int64_t Sampler::WorkspaceFloats(const BackendOptions& options) {
+  return int64_t{options.limits.max_samples} * RoundUp(options.vocab_size, kChunkValues);
+}
+
+absl::StatusOr<Sampler> Sampler::Create(const BackendOptions& options, float* workspace, DeviceArena& arena, Stream stream) {
   Sampler sampler;
   sampler.stream_ = stream;
+  sampler.scaled_ = workspace;
   sampler.vocab_size_ = options.vocab_size;
   sampler.stride_ = RoundUp(options.vocab_size, kChunkValues);
   const int64_t samples = options.limits.max_samples;
   const int64_t rows = PaddedRows(options.limits.max_samples);
   ABSL_ASSIGN_OR_RETURN(sampler.logits_, arena.Allocate<float>(rows * sampler.stride_, "logits"));
-  ABSL_ASSIGN_OR_RETURN(sampler.scaled_, arena.Allocate<float>(samples * sampler.stride_, "sampling"));
   ABSL_ASSIGN_OR_RETURN(sampler.slices_,
                         arena.Allocate<SliceBest>(samples * CountSlices(options.vocab_size), "sampling"));
   ABSL_ASSIGN_OR_RETURN(sampler.tokens_, arena.Allocate<int32_t>(samples, "sampled tokens"));

@@ -38,7 +38,8 @@ class AttentionSuite {
            {std::pair(64, 4096), {256, 1024}, {8, 32768}, {1, 32768}, {8, 4096}, {1, 4096}, {1, 256}}) {
         ABSL_RETURN_IF_ERROR(Decode(sequences, context, 0));
       }
-      for (const int sequences : {64, 8, 1}) ABSL_RETURN_IF_ERROR(Decode(sequences, 4096, 4));
+      for (const auto& [sequences, context] : {std::pair(64, 4096), {8, 32768}, {8, 4096}, {1, 4096}})
+        ABSL_RETURN_IF_ERROR(Decode(sequences, context, 4));
       for (const int tokens : {2048, kMaxRows}) ABSL_RETURN_IF_ERROR(Prefill(tokens));
     }
     // Last, since it writes the pool.

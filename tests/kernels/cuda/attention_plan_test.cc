@@ -16,7 +16,7 @@ namespace baton::cuda {
 namespace {
 
 constexpr HeadShape kLlamaHeads{32, 8, 128};
-constexpr DecodeResources kHopper{.num_queues = 49, .max_partials = 7943};
+constexpr DecodeResources kHopper{.num_queues = 49, .max_partials = kDecodeWorkspaceFloats / 8 / PartialFloats(128), .group_queries = DecodeGroupQueries(128), .folds_are_wide = true};
 
 std::vector<AttentionSpan> OneRowEach(int sequences, int context) {
   std::vector<AttentionSpan> spans(sequences);
@@ -63,7 +63,7 @@ TEST(PlanDecodeTest, CoversEveryTileOnceWithinItsWorkspace) {
   for (int round = 0; round < 200 && !HasFailure(); ++round) {
     const HeadShape heads{1 + below(20), 1, 64};
     const int window = below(3) == 0 ? 1 + below(6000) : kNoWindow;
-    const DecodeResources resources{1 + below(60), below(2) == 0 ? below(100) : 8000};
+    const DecodeResources resources{.num_queues = 1 + below(60), .max_partials = below(2) == 0 ? below(100) : 8000, .folds_are_wide = below(2) == 0};
     std::vector<AttentionSpan> spans;
     int rows = 0;
     for (int left = 1 + below(12); left > 0; --left) {
@@ -94,6 +94,9 @@ TEST(PlanDecodeTest, CoversEveryTileOnceWithinItsWorkspace) {
     for (const DecodeMerge& merge : plan.merges) {
       const std::vector<int>& expected = stored[key_of(merge.group)];
       ASSERT_EQ(merge.num_partials, expected.size());
+      if (const int before = merge.first_partial - merge.group.num_queries; resources.folds_are_wide) {
+        ASSERT_TRUE(before >= 0 && used.insert(before).second);
+      }
       for (int i = 0; i < merge.num_partials; ++i) {
         const int partial = merge.first_partial + i * merge.group.num_queries;
         ASSERT_EQ(partial, expected[i] + merge.query);
@@ -115,6 +118,20 @@ TEST(PlanDecodeTest, KeepsEveryQueueNearTheMean) {
           << sequences << " x " << context;
     }
   }
+}
+
+TEST(PlanDecodeTest, SpreadsLongSequencesWithDraftsOverEveryQueue) {
+  std::vector<AttentionSpan> spans(8);
+  for (int i = 0; i < 8; ++i) spans[i] = {.first_row = 5 * i, .num_rows = 5, .first_position = 65'531};
+  EXPECT_LE(TilesOfBusiestQueue(PlanDecode(spans, kLlamaHeads, kNoWindow, kHopper)), 8 * 1024 / 49 * 11 / 10);
+}
+
+TEST(PlanDecodeTest, CoversTheTilesThatASpanMayMoveBackTo) {
+  const AttentionSpan span{.num_rows = 2, .first_position = 641, .may_move_back = 4};
+  const DecodePlan plan = PlanDecode({&span, 1}, kLlamaHeads, /*window=*/64, {.num_queues = 1});
+  ASSERT_EQ(plan.tasks.size(), 1);
+  EXPECT_EQ(plan.tasks[0].first_tile, (641 - 4 - 63) / kTileTokens);
+  EXPECT_EQ(plan.tasks[0].end_tile, 11);
 }
 
 TEST(PlanPrefillTest, GroupsEveryQueryLongestFirst) {

@@ -105,6 +105,7 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
       EXPECT_EQ(launch({params, Upload(groups), static_cast<int>(groups.size())}, stream()), cudaSuccess);
     } else {
       resources.group_queries = DecodeGroupQueries(heads().head_dim);
+      resources.folds_are_wide = true;
       const DecodePlan plan = PlanDecode(spans, heads(), params.window, resources);
       const int floats = resources.max_partials * heads().num_kv_heads * PartialFloats(heads().head_dim);
       EXPECT_EQ(LaunchDecodeAttention(
