@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "base/shard.h"
 
 namespace baton {
 
@@ -25,7 +27,17 @@ class RankExchange {
   virtual absl::Status Exchange(std::span<const Piece> sends, std::span<const Piece> receives) = 0;
 };
 
-// The same in the memory of GPUs.
+// A piece for each other rank, of the span bytes_of(rank).
+template <typename BytesOf>
+std::vector<RankExchange::Piece> WithEachOther(Shard shard, BytesOf bytes_of) {
+  std::vector<RankExchange::Piece> pieces;
+  for (int rank = 0; rank < shard.ranks; ++rank) {
+    if (rank != shard.rank) pieces.push_back({rank, std::as_writable_bytes(bytes_of(rank))});
+  }
+  return pieces;
+}
+
+// A RankExchange in the memory of GPUs.
 class StreamExchange {
  public:
   virtual ~StreamExchange() = default;

@@ -32,7 +32,7 @@ struct BackendOptions {
   int head_dim = 0;
   int threads = 1;  // Host threads, for computing on the CPU and for loading weights.
   int gpu_index = 0;
-  DType kv_type = DType::kBf16;  // Or kFp8, or with BackendInfo::has_packed_matrices kNvfp4.
+  DType kv_type = DType::kBf16;  // Or kFp8 or kNvfp4.
 
   // With several ranks, each has a back end and launches the same steps. Only the leader's samples, so the
   // others need no edits or masks, and their results hold no tokens.
@@ -51,11 +51,6 @@ struct BackendInfo {
   // Whether a position's KV has the same bits as a prompt position and as a generated one.
   bool decode_matches_prefill = false;
   bool pool_is_on_gpu = false;
-  // A model that needs one of these is refused by a back end that lacks it.
-  bool has_extended_ops = false;
-  bool has_packed_matrices = false;
-  bool has_ranks = false;
-  bool has_guessing_pass = false;
 };
 
 struct MemoryUse {
@@ -79,9 +74,7 @@ class Backend {
   virtual absl::StatusOr<Matrix> LoadFp8Matrix(std::span<const HostTensor> parts, MatrixFormat format,
                                                std::span<const float> scales) = 0;
   // Likewise from packed parts, which are alike in all but their rows.
-  virtual absl::StatusOr<Matrix> LoadPackedMatrix(std::span<const PackedTensor> /*parts*/) {
-    return absl::UnimplementedError("this back end has no packed matrices");
-  }
+  virtual absl::StatusOr<Matrix> LoadPackedMatrix(std::span<const PackedTensor> parts) = 0;
   // Turns a bf16 matrix into kFp8Rows, and frees it.
   virtual absl::StatusOr<Matrix> Quantize(const Matrix& matrix) = 0;
   // The parts, each of one row, are joined end to end.
@@ -101,8 +94,8 @@ class Backend {
   // perhaps during Launch and Wait.
   virtual absl::Status WriteAdapter(int slot, std::span<const uint16_t> values) = 0;
 
-  // The pass for the steps that are guessing. Comes before Start, and needs BackendInfo::has_guessing_pass.
-  virtual void SetGuessingPass(const ForwardPass& /*guess*/) {}
+  // The pass for the steps that are guessing. Comes before Start.
+  virtual void SetGuessingPass(const ForwardPass& guess) = 0;
 
   // What Start will allocate on a GPU beside the pool, for a layout with these groups, of any size.
   virtual absl::StatusOr<uint64_t> WorkspaceBytes(const KvLayout& /*layout*/,

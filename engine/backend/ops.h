@@ -34,8 +34,6 @@ struct AttentionLayer {
   int layer_in_group = 0;
   int layers_in_group = 0;
 
-  // The rest needs BackendInfo::has_extended_ops.
-
   // One norm is over all of a row's queries, and one over all its keys, on whichever rank they are.
   bool norms_span_heads = false;
   std::optional<Vector> value_norm;   // For each head.
@@ -116,43 +114,36 @@ class Ops : public SparseOps {
   // values = the sum of every rank's, in the order of the ranks. With one rank there is nothing to do.
   virtual void SumOverRanks(Activation /*values*/) {}
 
-  // The rest needs BackendInfo::has_extended_ops.
-
   // sum += update.
-  virtual void Add(Activation /*update*/, Activation /*sum*/) { Lack(); }
+  virtual void Add(Activation update, Activation sum) = 0;
   // values *= factor.
-  virtual void Scale(Activation /*values*/, float /*factor*/) { Lack(); }
+  virtual void Scale(Activation values, float factor) = 0;
   // out = as many columns of `in` as it holds.
-  virtual void CopyColumns(Activation /*in*/, int /*first_column*/, Activation /*out*/) { Lack(); }
+  virtual void CopyColumns(Activation in, int first_column, Activation out) = 0;
   // The opposite of CopyColumns: `in` replaces as many columns of `out`.
-  virtual void PasteColumns(Activation /*in*/, int /*first_column*/, Activation /*out*/) { Lack(); }
+  virtual void PasteColumns(Activation in, int first_column, Activation out) = 0;
   // SiluMultiply for any activation.
-  virtual void Gate(const Gating& /*gating*/, Activation /*gate_up*/, Activation /*out*/) { Lack(); }
+  virtual void Gate(const Gating& gating, Activation gate_up, Activation out) = 0;
   // out = the weighted sum, in the order of their ids, of what a row's experts make of `in`. The router
   // chooses them from `router_in`. Destroys neither.
-  virtual void Experts(const ExpertLayer& /*layer*/, Activation /*router_in*/, Activation /*in*/,
-                       Activation /*out*/) {
-    Lack();
-  }
+  virtual void Experts(const ExpertLayer& layer, Activation router_in, Activation in, Activation out) = 0;
   // Like Attention. Each head of `queries`, and `latent`, ends in the values that are rotated. Destroys both.
-  virtual void LatentAttention(const LatentLayer& /*layer*/, Activation /*queries*/, Activation /*latent*/,
-                               Activation /*out*/) {
-    Lack();
-  }
+  virtual void LatentAttention(const LatentLayer& layer, Activation queries, Activation latent,
+                               Activation out) = 0;
   // logits = cap * tanh(logits / cap).
-  virtual void CapLogits(float /*cap*/) { Lack(); }
+  virtual void CapLogits(float cap) = 0;
 
-  // The rest needs BackendInfo::has_guessing_pass.
+  // The rest is for drafting models.
 
   // What Attention and LatentAttention do to the cache, and no more.
-  virtual void StoreKv(const AttentionLayer& /*layer*/, Activation /*qkv*/) { Lack(); }
-  virtual void StoreLatent(const LatentLayer& /*layer*/, Activation /*latent*/) { Lack(); }
+  virtual void StoreKv(const AttentionLayer& layer, Activation qkv) = 0;
+  virtual void StoreLatent(const LatentLayer& layer, Activation latent) = 0;
   // Stores each row at its position in a cache group whose blocks are [position][width], in bf16.
-  virtual void StoreState(int /*group*/, Activation /*in*/) { Lack(); }
+  virtual void StoreState(int group, Activation in) = 0;
   // out = what is stored there for the position before each row's. Before the first are zeros.
-  virtual void ReadPreviousState(int /*group*/, Activation /*out*/) { Lack(); }
+  virtual void ReadPreviousState(int group, Activation out) = 0;
   // Logits from a head that has rows for only some tokens, all on every rank. The others get -infinity.
-  virtual void LogitsOfSome(Activation /*in*/, const Matrix& /*head*/, const Vector& /*tokens*/) { Lack(); }
+  virtual void LogitsOfSome(Activation in, const Matrix& head, const Vector& tokens) = 0;
 
  protected:
   ~Ops() = default;

@@ -1,9 +1,8 @@
-// The operations of DeepSeek-V3.2 and V4. They need BackendInfo::has_extended_ops.
+// The operations of DeepSeek-V3.2 and V4.
 #pragma once
 
 #include <optional>
 
-#include "absl/log/log.h"
 #include "engine/backend/cached_rows.h"
 #include "engine/backend/operands.h"
 #include "kernels/streams.h"
@@ -64,47 +63,33 @@ struct StreamMixer {
 class SparseOps {
  public:
   // values = (values - mean) / sqrt(variance + epsilon) * weight + bias.
-  virtual void LayerNorm(const Vector& /*weight*/, const Vector& /*bias*/, float /*epsilon*/,
-                         Activation /*values*/) {
-    Lack();
-  }
+  virtual void LayerNorm(const Vector& weight, const Vector& bias, float epsilon, Activation values) = 0;
   // RmsNorm of each head, in place.
-  virtual void NormaliseHeads(const Vector& /*weight*/, float /*epsilon*/, Activation /*values*/) { Lack(); }
-  virtual void Rotate(const Rotation& /*rotation*/, Activation /*values*/) { Lack(); }
+  virtual void NormaliseHeads(const Vector& weight, float epsilon, Activation values) = 0;
+  virtual void Rotate(const Rotation& rotation, Activation values) = 0;
   // `in`, the rows of a bf16 `weight` and `out` each fall into `groups` equal parts. A part of `out` is the
   // product of the start of its part of `in`, followed by as much of that part's end as there is room for.
-  virtual void GroupedLinear(Activation /*in*/, const Matrix& /*weight*/, int /*groups*/,
-                             Activation /*out*/) {
-    Lack();
-  }
+  virtual void GroupedLinear(Activation in, const Matrix& weight, int groups, Activation out) = 0;
 
   // Stores the rows whose positions end a run.
-  virtual void StoreRows(const CachedRows& /*cache*/, Activation /*in*/) { Lack(); }
+  virtual void StoreRows(const CachedRows& cache, Activation in) = 0;
   // From the stored parts. A row whose position ends no run gets zeros.
-  virtual void Pool(const Pooling& /*pooling*/, Activation /*out*/) { Lack(); }
+  virtual void Pool(const Pooling& pooling, Activation out) = 0;
   // selection = the numbers of the chosen rows, ascending, and then -1. It is `top_k` wide.
-  virtual void SelectRows(const Index& /*index*/, Activation /*queries*/, Activation /*head_weights*/,
-                          Activation /*selection*/) {
-    Lack();
-  }
+  virtual void SelectRows(const Index& index, Activation queries, Activation head_weights,
+                          Activation selection) = 0;
   // Each head's output replaces the start of its query.
-  virtual void AttendToRows(const RowAttention& /*attention*/, Activation /*queries*/) { Lack(); }
+  virtual void AttendToRows(const RowAttention& attention, Activation queries) = 0;
 
   // Hyper-connections: a block's normalised input from the residual streams, and its output back into them.
   // `mixes` only carries the mixes from a gather to the next scatter, and a back end may keep them elsewhere.
-  virtual void GatherStreams(const StreamMixer& /*mixer*/, Activation /*mixes*/, Activation /*streams*/,
-                             Activation /*out*/) {
-    Lack();
-  }
-  virtual void ScatterStreams(const StreamMixer& /*mixer*/, Activation /*mixes*/, Activation /*update*/,
-                              Activation /*streams*/) {
-    Lack();
-  }
+  virtual void GatherStreams(const StreamMixer& mixer, Activation mixes, Activation streams,
+                             Activation out) = 0;
+  virtual void ScatterStreams(const StreamMixer& mixer, Activation mixes, Activation update,
+                              Activation streams) = 0;
 
  protected:
   ~SparseOps() = default;
-
-  static void Lack() { LOG(FATAL) << "a model needs extended operations and was not refused"; }
 };
 
 }  // namespace baton

@@ -42,15 +42,12 @@ struct ModelEnds {
 // Llama's decoder, with whichever attention and MLP the config asks for.
 std::unique_ptr<LoadableModel> CreateDecoder(const ModelConfig& config);
 
-inline constexpr bool kNeedsExtendedOps = true;
-
 struct Architecture {
   std::string_view name;        // In config.json's "architectures".
   std::string_view model_type;  // Stands for the name in a config that has none.
   // Fills everything but `architecture` and `quantization`. Failures are recorded in `json`.
   void (*read_config)(const JsonField& json, ModelConfig& config);
   std::unique_ptr<LoadableModel> (*create)(const ModelConfig& config);
-  bool needs_extended_ops = false;  // Of BackendInfo.
   // If its checkpoints name tensors in several ways: the name that its WeightTable has for one.
   std::string (*rename_tensor)(std::string_view name) = nullptr;
 };

@@ -95,9 +95,9 @@ void ReadV32(const JsonField& json, ModelConfig& config) {
 }
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
-    {"DeepseekV2ForCausalLM", "deepseek_v2", ReadV2, CreateDecoder, kNeedsExtendedOps},
-    {"DeepseekV3ForCausalLM", "deepseek_v3", ReadV3, CreateDecoder, kNeedsExtendedOps},
-    {"DeepseekV32ForCausalLM", "deepseek_v32", ReadV32, CreateDecoder, kNeedsExtendedOps},
+    {"DeepseekV2ForCausalLM", "deepseek_v2", ReadV2, CreateDecoder},
+    {"DeepseekV3ForCausalLM", "deepseek_v3", ReadV3, CreateDecoder},
+    {"DeepseekV32ForCausalLM", "deepseek_v32", ReadV32, CreateDecoder},
 });
 
 }  // namespace

@@ -168,8 +168,8 @@ std::string PublishedName(std::string_view name) {
       {{"embed_tokens.", "embed."}, {"hc_head.hc_", "hc_head_"}, {".attn.norm.", ".attn.kv_norm."}});
 }
 
-constexpr auto kArchitectures = std::to_array<Architecture>(
-    {{"DeepseekV4ForCausalLM", "deepseek_v4", Read, Create, kNeedsExtendedOps, PublishedName}});
+constexpr auto kArchitectures =
+    std::to_array<Architecture>({{"DeepseekV4ForCausalLM", "deepseek_v4", Read, Create, PublishedName}});
 
 }  // namespace
 

@@ -204,8 +204,8 @@ void ReadMultimodal(const JsonField& json, ModelConfig& config) {
 std::unique_ptr<LoadableModel> Create(const ModelConfig& config) { return std::make_unique<Gemma4>(config); }
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
-    {"Gemma4ForConditionalGeneration", "gemma4", ReadMultimodal, Create, kNeedsExtendedOps},
-    {"Gemma4ForCausalLM", "gemma4_text", ReadText, Create, kNeedsExtendedOps},
+    {"Gemma4ForConditionalGeneration", "gemma4", ReadMultimodal, Create},
+    {"Gemma4ForCausalLM", "gemma4_text", ReadText, Create},
 });
 
 }  // namespace

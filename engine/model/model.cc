@@ -160,26 +160,12 @@ std::string DescribeQuantization(const ModelConfig& config) {
   return DescribeFormats(WeightsOf(*CreateModel(config), config), config.quantization);
 }
 
-absl::Status CheckRunsOn(const ModelConfig& config, const BackendInfo& backend, DType kv_type) {
-  const bool shares_rows = config.latent || config.compressed;
-  if (kv_type == DType::kNvfp4 && (shares_rows || !backend.has_packed_matrices)) {
-    return absl::UnimplementedError(absl::StrCat("--kv-cache-dtype is nvfp4 but ",
-                                                 shares_rows ? "latent attention" : backend.device,
-                                                 " has no such cache; use auto or fp8"));
-  }
-  if (ArchitectureOf(config).needs_extended_ops && !backend.has_extended_ops) {
+absl::Status CheckSupported(const ModelConfig& config, DType kv_type) {
+  if (kv_type == DType::kNvfp4 && (config.latent || config.compressed)) {
     return absl::UnimplementedError(
-        absl::StrCat(backend.device, " has no kernels for ", config.architecture, "; use --device cpu"));
+        "--kv-cache-dtype is nvfp4 but latent attention has no such cache; use auto or fp8");
   }
-  if (config.is_drafter() && !backend.has_guessing_pass) {
-    return absl::UnimplementedError(absl::StrCat(
-        backend.device, " cannot run a drafting model; use the ngram or suffix method, or --device cpu"));
-  }
-  if (!config.shard.is_whole() && !backend.has_ranks) {
-    return absl::UnimplementedError(absl::StrCat(
-        backend.device, " has no tensor parallelism; use --tensor-parallel-size 1, or --device cpu"));
-  }
-  return CheckFormats(WeightsOf(*CreateModel(config), config), config.quantization, backend);
+  return CheckCuts(WeightsOf(*CreateModel(config), config), config.quantization);
 }
 
 AdapterLayout MakeAdapterLayout(const ModelConfig& config, int max_adapter_rank) {
@@ -188,7 +174,7 @@ AdapterLayout MakeAdapterLayout(const ModelConfig& config, int max_adapter_rank)
 
 absl::StatusOr<std::unique_ptr<Model>> LoadModel(const ModelConfig& config, const Checkpoint* checkpoint,
                                                  int max_positions, Backend& backend, int max_adapter_rank) {
-  ABSL_RETURN_IF_ERROR(CheckRunsOn(config, backend.Info()));
+  ABSL_RETURN_IF_ERROR(CheckSupported(config));
   std::unique_ptr<LoadableModel> model = CreateModel(config);
   const WeightTable table = WeightsOf(*model, config);
   std::optional<Checkpoint> renamed;

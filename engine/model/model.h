@@ -50,8 +50,9 @@ uint64_t WeightBytes(const ModelConfig& config);
 // "none", or how many matrices are in each quantised format.
 std::string DescribeQuantization(const ModelConfig& config);
 
-// Unimplemented, with the reason, if the back end lacks an operation or a format that the model needs.
-absl::Status CheckRunsOn(const ModelConfig& config, const BackendInfo& backend, DType kv_type = DType::kBf16);
+// What can be refused before the weights are fetched: a cache type that the model lacks, or a cut among the
+// ranks that a format cannot make.
+absl::Status CheckSupported(const ModelConfig& config, DType kv_type = DType::kBf16);
 
 AdapterLayout MakeAdapterLayout(const ModelConfig& config, int max_adapter_rank);
 

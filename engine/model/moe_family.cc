@@ -79,10 +79,10 @@ void ReadGptOss(const JsonField& json, ModelConfig& config) {
 }
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
-    {"MixtralForCausalLM", "mixtral", ReadMixtral, CreateDecoder, kNeedsExtendedOps},
-    {"Qwen3MoeForCausalLM", "qwen3_moe", ReadQwen3Moe, CreateDecoder, kNeedsExtendedOps},
-    {"MiniMaxM2ForCausalLM", "minimax_m2", ReadMiniMaxM2, CreateDecoder, kNeedsExtendedOps},
-    {"GptOssForCausalLM", "gpt_oss", ReadGptOss, CreateDecoder, kNeedsExtendedOps},
+    {"MixtralForCausalLM", "mixtral", ReadMixtral, CreateDecoder},
+    {"Qwen3MoeForCausalLM", "qwen3_moe", ReadQwen3Moe, CreateDecoder},
+    {"MiniMaxM2ForCausalLM", "minimax_m2", ReadMiniMaxM2, CreateDecoder},
+    {"GptOssForCausalLM", "gpt_oss", ReadGptOss, CreateDecoder},
 });
 
 }  // namespace

@@ -126,15 +126,9 @@ std::string DescribeFormats(const WeightTable& table, const Quantization& quanti
   return kinds.empty() ? "none" : absl::StrJoin(kinds, ", ");
 }
 
-absl::Status CheckFormats(const WeightTable& table, const Quantization& quantization,
-                          const BackendInfo& backend) {
+absl::Status CheckCuts(const WeightTable& table, const Quantization& quantization) {
   for (const WeightSpec& weight : table) {
     const Scheme scheme = ConfiguredScheme(weight, weight.parts.front(), quantization);
-    if (scheme.packing && !backend.has_packed_matrices) {
-      return absl::UnimplementedError(
-          absl::StrCat("this checkpoint has weights in ", DescribePacking(*scheme.packing), ", which ",
-                       backend.device, " cannot run; use --device cpu, or this model in FP8 or unquantised"));
-    }
     for (const TensorSpec& part : weight.parts) ABSL_RETURN_IF_ERROR(CheckCut(part, scheme));
   }
   return absl::OkStatus();

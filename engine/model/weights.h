@@ -18,9 +18,8 @@ namespace baton {
 // These go by the config alone. Whatever is not quantised counts as bf16.
 uint64_t CountBytes(const WeightTable& table, const Quantization& quantization);
 std::string DescribeFormats(const WeightTable& table, const Quantization& quantization);
-// Whether the back end has every format, and each can be cut where the table cuts it.
-absl::Status CheckFormats(const WeightTable& table, const Quantization& quantization,
-                          const BackendInfo& backend);
+// Whether each format can be cut where the table cuts it.
+absl::Status CheckCuts(const WeightTable& table, const Quantization& quantization);
 
 // Each fills every target. A null `checkpoint` stands for dummy weights.
 absl::Status LoadWeights(const WeightTable& table, const Quantization& quantization,

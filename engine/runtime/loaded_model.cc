@@ -205,7 +205,8 @@ std::string NumericsId(const BackendInfo& backend, const ModelConfig& config) {
 TransportOptions TransportOptionsFor(const EngineOptions& options) {
   return {.host = options.host,
           .require_fast_path = options.kv_require_fast_path,
-          .shares_gpu = options.colocated_workers > 1 || options.ranks_share_gpu,
+          .shares_gpu =
+              options.colocated_workers > 1 || (options.ranks_share_gpu && options.ranks_per_node() > 1),
           .patience_seconds = options.peer_timeout_seconds};
 }
 
@@ -244,15 +245,14 @@ absl::Status Load(const EngineOptions& options, std::function<absl::Status(int p
   ABSL_ASSIGN_OR_RETURN(loaded.limits, LimitsFor(options, config, loaded.device));
   loaded.vocab_size = config.vocab_size;
 
-  ABSL_RETURN_IF_ERROR(loaded.speculation.PlanModel(config));
+  ABSL_RETURN_IF_ERROR(CheckSupported(config, KvType(options)));
+  ABSL_RETURN_IF_ERROR(loaded.speculation.PlanModel(config, KvType(options)));
   Models models = {config};
   if (const ModelConfig* drafter = loaded.speculation.model_config()) models.push_back(*drafter);
 
   ABSL_ASSIGN_OR_RETURN(nccl::Exchange* const between_gpus, PrepareGpuRank(options, loaded));
   ABSL_ASSIGN_OR_RETURN(loaded.backend,
                         CreateBackend(loaded.device, BackendOptionsFor(options, models, loaded)));
-  ABSL_RETURN_IF_ERROR(CheckRunsOn(config, loaded.backend->Info(), KvType(options)));
-  ABSL_RETURN_IF_ERROR(loaded.speculation.CheckRunsOn(loaded.backend->Info(), KvType(options)));
   ABSL_RETURN_IF_ERROR(
       CheckWeightsFit(AllWeightBytes(models), loaded.backend->Memory(), loaded.device.is_gpu, options));
   ABSL_ASSIGN_OR_RETURN(loaded.host_tokens, HostTokens(options, models, loaded));

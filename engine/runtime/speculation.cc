@@ -31,19 +31,15 @@ absl::Status Speculation::Blame(const absl::Status& status) const {
   return WithContext(status, "--speculative-config: drafting with " + config_.model);
 }
 
-absl::Status Speculation::PlanModel(const ModelConfig& target) {
+absl::Status Speculation::PlanModel(const ModelConfig& target, DType kv_type) {
   if (config_.create_model == nullptr) return absl::OkStatus();
   return Blame([&]() -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const std::filesystem::path folder,
                           FetchModel(config_.model, config_.revision, ModelFiles::kMetadata));
     ABSL_ASSIGN_OR_RETURN(model_, config_.create_model(target, folder));
     config_.options.model_cost = CostOfGuessing(target, model_->config());
-    return absl::OkStatus();
+    return CheckSupported(model_->config(), kv_type);
   }());
-}
-
-absl::Status Speculation::CheckRunsOn(const BackendInfo& backend, DType kv_type) const {
-  return model_ == nullptr ? absl::OkStatus() : Blame(baton::CheckRunsOn(model_->config(), backend, kv_type));
 }
 
 absl::Status Speculation::LoadModel(int max_positions, Backend& backend,

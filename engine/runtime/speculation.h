@@ -18,8 +18,7 @@ namespace baton {
 class Speculation {
  public:
   absl::Status Read(const EngineOptions& options, bool on_gpu);
-  absl::Status PlanModel(const ModelConfig& target);
-  absl::Status CheckRunsOn(const BackendInfo& backend, DType kv_type) const;
+  absl::Status PlanModel(const ModelConfig& target, DType kv_type);
   // Also adds the field "drafter" to `fingerprint`.
   absl::Status LoadModel(int max_positions, Backend& backend,
                          std::map<std::string, std::string>& fingerprint);

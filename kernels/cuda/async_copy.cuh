@@ -38,6 +38,11 @@ __device__ inline void CopyOrZero(uint32_t address, const void* source, bool wan
                "r"(wanted ? 16 : 0), "l"(policy.bits));
 }
 
+// The same for 4 bytes.
+__device__ inline void CopyWord(uint32_t address, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(source) : "memory");
+}
+
 __device__ inline void CloseCopyGroup() { asm volatile("cp.async.commit_group;"); }
 
 // Waits for this thread's copy groups, apart from the newest kPending.

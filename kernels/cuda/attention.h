@@ -109,9 +109,10 @@ struct DecodeMerge {
   int32_t num_partials = 0;
 };
 
-// A partial is a word for each pair of columns, the largest score, the sum of weights, and padding to a sector
-// of 32 bytes. Storing partials is what drafts add to attention's time, so a piece's result is rounded to
-// means in fp16, whether or not it is stored. A fold stays in fp32, and also takes the partial before its own.
+// A partial is a word for each pair of columns, the largest score, the sum of weights, and padding to a
+// sector of 32 bytes. Storing partials is what drafts add to attention's time, so a piece's result is rounded
+// to means in fp16, whether or not it is stored. A fold stays in fp32, and also takes the partial before its
+// own.
 BATON_HOST_DEVICE constexpr int PartialFloats(int head_dim) { return PaddedWidth(head_dim) / 2 + 8; }
 
 // A queue is a list of tasks, which one thread block for each KV head works through. The grid is the same for

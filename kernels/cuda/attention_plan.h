@@ -32,12 +32,12 @@ struct DecodeResources {
   int num_queues = 0;
   int max_partials = 0;  // With too few, long sequences are split less; with none, not at all.
   int group_queries = kTileQueries;
-  int least_piece_tiles = 1;  // A power of two. Shorter pieces are joined until they have as many.
+  int least_piece_tiles = 1;    // A power of two. Shorter pieces are joined until they have as many.
   bool folds_are_wide = false;  // A first run's result also takes the partials just before its own.
 };
 
-// A workspace of 128 MiB serves any limits, because sequences are split only as far as it allows. It holds the
-// pieces of 700,000 tokens with 20 queries for each of 8 KV heads of 128.
+// A workspace of 128 MiB serves any limits, because sequences are split only as far as it allows. It holds
+// the pieces of 700,000 tokens with 20 queries for each of 8 KV heads of 128.
 inline constexpr int kDecodeWorkspaceFloats = 32 << 20;
 
 // What the current device and that workspace offer.

@@ -27,7 +27,8 @@ __device__ void WriteOutput(const AttentionParams& params, const QueryGroup& gro
 #pragma unroll
   for (int i = 0; i < kPairs; ++i) {
     if (const int column = column_of(i); column < params.heads.head_dim)
-      *reinterpret_cast<uint32_t*>(out + column) = NormalisedPair(fold.sums[i].x, fold.sums[i].y, inverse_weight);
+      *reinterpret_cast<uint32_t*>(out + column) =
+          NormalisedPair(fold.sums[i].x, fold.sums[i].y, inverse_weight);
   }
 }
 
@@ -40,25 +41,27 @@ __device__ void RunTask(const DecodeAttentionParams& params, const DecodeTask& t
   int partial = task.first_partial;
   const auto store = [&](int slot, const auto& result) {
     if (const int query = Softmax::QueryOf(slot); query < group.num_queries)
-      Partials(params, group, kv_head, partial + query).Store(Softmax::Owner() * Softmax::kColumnTiles, result);
+      Partials(params, group, kv_head, partial + query)
+          .Store(Softmax::Owner() * Softmax::kColumnTiles, result);
   };
 
   const DecodeStream<kWidth, kForm> stream(params.attention, group, kv_head, CachePolicy::EvictFirst());
-  stream.template ForEachTile<kQueryTiles * kTileQueries>(task.first_tile, task.end_tile, [&](const TileView& tile) {
-    softmax.Score(tile);
-    __syncthreads();
-    softmax.Weigh(tile);
-    __syncthreads();
-    softmax.AddValues(tile);
+  stream.template ForEachTile<kQueryTiles * kTileQueries>(
+      task.first_tile, task.end_tile, [&](const TileView& tile) {
+        softmax.Score(tile);
+        __syncthreads();
+        softmax.Weigh(tile);
+        __syncthreads();
+        softmax.AddValues(tile);
 
-    if (tile.index + 1 != min(task.end_tile, EndOfPiece(tile.index))) return;
+        if (tile.index + 1 != min(task.end_tile, EndOfPiece(tile.index))) return;
 #pragma unroll
-    for (int slot = 0; slot < Softmax::kSlots; ++slot) {
-      const auto piece = softmax.Take(slot);
-      task.folds ? folds[slot].Add(piece) : store(slot, piece);
-    }
-    if (!task.folds) partial += group.num_queries;
-  });
+        for (int slot = 0; slot < Softmax::kSlots; ++slot) {
+          const auto piece = softmax.Take(slot);
+          task.folds ? folds[slot].Add(piece) : store(slot, piece);
+        }
+        if (!task.folds) partial += group.num_queries;
+      });
 
   if (!task.folds) return;
 #pragma unroll
@@ -104,13 +107,15 @@ __device__ void Merge(const MergeParams& params, const DecodeMerge& merge, int k
     Piece<kPairs> batch[kBatch];
     // Loads behind a branch would be made one after another, so the last piece is read again instead.
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) batch[i] = partials.LoadPiece<kPairs>(min(first + i, merge.num_partials - 1), pair);
+    for (int i = 0; i < kBatch; ++i)
+      batch[i] = partials.LoadPiece<kPairs>(min(first + i, merge.num_partials - 1), pair);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) fold.Add(first + i < merge.num_partials ? batch[i] : Piece<kPairs>{});
   }
   const ColumnOrder& order = params.order;
-  WriteOutput(params.attention, merge.group, kv_head, merge.query, fold,
-              [&](int i) { return order.ColumnOf((pair + i) / order.pairs_each, (pair + i) % order.pairs_each); });
+  WriteOutput(params.attention, merge.group, kv_head, merge.query, fold, [&](int i) {
+    return order.ColumnOf((pair + i) / order.pairs_each, (pair + i) % order.pairs_each);
+  });
 }
 
 // A thread takes kPairs. Without the second bound, ptxas saves registers by making a batch's loads one after
@@ -133,7 +138,8 @@ __global__ void __launch_bounds__(kMergeThreads, kMergeBlocksEach)
 
 // Few rows are spread as widely as they go. Many take more columns each, so that one wave of blocks does.
 cudaError_t LaunchMerge(const MergeParams& params, Stream stream) {
-  const int pairs = params.rows * params.attention.heads.num_heads * PaddedWidth(params.attention.heads.head_dim) / 2;
+  const int pairs =
+      params.rows * params.attention.heads.num_heads * PaddedWidth(params.attention.heads.head_dim) / 2;
   const int wave = kMergeBlocksEach * stream.multiprocessors;
   if (const int blocks = BlocksFor(pairs, kMergeThreads); blocks <= wave)
     return Launch(MergePartials<1>, {dim3(blocks), kMergeThreads}, params, stream);

@@ -55,13 +55,16 @@ class Partials {
     const Words<kPairs> sums[2] = {At<kPairs>(-1, pair), At<kPairs>(0, pair)};
     Fold<kPairs> fold{totals.x, totals.y};
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) fold.sums[i] = {__uint_as_float(sums[0].words[i]), __uint_as_float(sums[1].words[i])};
+    for (int i = 0; i < kPairs; ++i)
+      fold.sums[i] = {__uint_as_float(sums[0].words[i]), __uint_as_float(sums[1].words[i])};
     return fold;
   }
 
  private:
   template <int kCount>
-  struct alignas(kCount % 4 == 0 ? 16 : kCount % 2 == 0 ? 8 : 4) Words {
+  struct alignas(kCount % 4 == 0   ? 16
+                 : kCount % 2 == 0 ? 8
+                                   : 4) Words {
     uint32_t words[kCount];
   };
 
@@ -69,7 +72,9 @@ class Partials {
   __device__ Words<kCount>& At(int index, int pair) const {
     return *reinterpret_cast<Words<kCount>*>(first_ + index * stride_ + pair);
   }
-  __device__ float2& Totals(int index) const { return *reinterpret_cast<float2*>(first_ + index * stride_ + pairs_); }
+  __device__ float2& Totals(int index) const {
+    return *reinterpret_cast<float2*>(first_ + index * stride_ + pairs_);
+  }
 
   int pairs_;
   float* first_;

@@ -33,20 +33,22 @@ struct Fold {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const float2 means = UnpackMeans(next.means[i]);
-      sums[i] = {fmaf(sums[i].x, own_share, means.x * next_weight), fmaf(sums[i].y, own_share, means.y * next_weight)};
+      sums[i] = {fmaf(sums[i].x, own_share, means.x * next_weight),
+                 fmaf(sums[i].y, own_share, means.y * next_weight)};
     }
   }
 };
 
-// How a query's pairs of columns are dealt to the four lanes that share it in each warp. A partial has them in
-// the same order, so that a lane's are neighbours.
+// How a query's pairs of columns are dealt to the four lanes that share it in each warp. A partial has them
+// in the same order, so that a lane's are neighbours.
 struct ColumnOrder {
   int pairs_each = 0;
   bool is_fp8 = false;
 
   // The first column of pair `n` of owner number `owner`.
   __device__ int ColumnOf(int owner, int n) const {
-    return owner / 4 * pairs_each * 8 + (is_fp8 ? n / 2 * 16 + owner % 4 * 4 + n % 2 * 2 : n * 8 + owner % 4 * 2);
+    return owner / 4 * pairs_each * 8 +
+           (is_fp8 ? n / 2 * 16 + owner % 4 * 4 + n % 2 * 2 : n * 8 + owner % 4 * 2);
   }
 };
 

@@ -25,15 +25,6 @@ struct ExpertTileParams : ExpertProductParams {
   int half_step = 0;  // Likewise from a tile's first half to its second.
 };
 
-__device__ inline uint4 LoadSharedWords(uint32_t address) {
-  uint4 words;
-  asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-               : "r"(address)
-               : "memory");
-  return words;
-}
-
 struct TilePlace {
   int first_row;        // Sorted.
   int16_t rows;         // Zero if there are no more tiles.
@@ -80,7 +71,7 @@ class PlaceRing {
 
   __device__ TilePlace Take() {
     ring_.WaitUntilFull();
-    const uint4 words = LoadSharedWords(ring_.buffer());
+    const uint4 words = LoadSharedChunk(ring_.buffer());
     ring_.FinishReading();
     return __builtin_bit_cast(TilePlace, words);
   }

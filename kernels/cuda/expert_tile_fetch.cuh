@@ -58,10 +58,6 @@ class TileFetcher {
 
   static __device__ int Thread() { return threadIdx.x % kWarpgroupThreads; }
 
-  static __device__ void CopyFloat(uint32_t address, const float* source) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(source));
-  }
-
   static __device__ void ArriveAfterCopies(Barrier barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier.address) : "memory");
   }
@@ -111,14 +107,14 @@ class TileFetcher {
     constexpr bool kByBlocks = Tile::kOperands == Operands::kFp8Blocks;
     if (Tile::kOperands == Operands::kBf16 || (!kByBlocks && stage + 1 < params_.stages)) return;
     if (scaled_source_ >= 0) {
-      CopyFloat(buffer + Tile::ScaleOffset(Thread()),
-                params_.in_scales + (kByBlocks ? stage * params_.in_scale_stride : 0) + scaled_source_);
+      CopyWord(buffer + Tile::ScaleOffset(Thread()),
+               params_.in_scales + (kByBlocks ? stage * params_.in_scale_stride : 0) + scaled_source_);
     }
     if (const int half = kWarpgroupThreads - 1 - Thread(); kByBlocks && half < kHalves) {
       const int output = min(place_.first_output + half * params_.half_step, params_.outputs - 1);
       const int block = (place_.first_of_expert + output) / kScaleBlock;
-      CopyFloat(buffer + Tile::kWeightScalesOffset + half * sizeof(float),
-                params_.weight_scales + block * BlockScaleStride(params_.inputs) + stage);
+      CopyWord(buffer + Tile::kWeightScalesOffset + half * sizeof(float),
+               params_.weight_scales + block * BlockScaleStride(params_.inputs) + stage);
     }
   }
 

@@ -46,7 +46,7 @@ class TileOutput {
       const int row = first + threadIdx.x / Rows::kChunks;
       const bool exists = row < place_.rows && column < width;
       const int64_t at = int64_t{place_.first_row + row} * width + column;
-      const uint4 packed = LoadSharedWords(buffer_ + Rows::Offset(row, chunk));
+      const uint4 packed = LoadSharedChunk(buffer_ + Rows::Offset(row, chunk));
       if (!kCanQuantize || quantized.values == nullptr) {
         if (exists) StorePacked(static_cast<Bf16*>(params_.out) + at, packed);
         continue;

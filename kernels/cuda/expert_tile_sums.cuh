@@ -65,7 +65,7 @@ class TileSums {
   static __device__ void WithRowScales(uint32_t buffer, Visit visit) {
 #pragma unroll
     for (int eight = 0; eight < kEights; eight += 2) {
-      const uint4 words = LoadSharedWords(buffer + Tile::ScaleOffset(eight * 8) + Lane() % 4 * 16);
+      const uint4 words = LoadSharedChunk(buffer + Tile::ScaleOffset(eight * 8) + Lane() % 4 * 16);
       const uint32_t scales[] = {words.x, words.y, words.z, words.w};
 #pragma unroll
       for (int i = 0; i < 8; ++i) visit(eight + i / 4, i % 4, __uint_as_float(scales[i / 4 * 2 + i % 2]));

@@ -5,7 +5,7 @@
 
 namespace baton::cuda {
 
-// Both have been rounded to bf16. A NaN stays one. The default Gating gives the bits of SwiGlu.
+// Both have been rounded to bf16. A NaN stays one.
 __device__ inline float Gate(const Gating& gating, float gate, float up) {
   if (gate > gating.limit) gate = gating.limit;
   if (fabsf(up) > gating.limit) up = copysignf(gating.limit, up);

@@ -137,10 +137,6 @@ class WarpKeys {
  private:
   static constexpr int kScaleOffset = kStagedKeyBytes - 16;
 
-  static __device__ void CopyWord(uint32_t address, const void* source) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(source) : "memory");
-  }
-
   static __device__ uint32_t Staged(int key) {
     return AlignedShared(kKeysOffset) + (threadIdx.x - Lane() + key) * kStagedKeyBytes;
   }

@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/cuda/attention_tiles.cuh"
 #include "kernels/cuda/ring.cuh"
@@ -238,10 +239,8 @@ class Team {
   }
 
   static __device__ void LoadWords(uint32_t (&words)[4], uint32_t address) {
-    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(address)
-                 : "memory");
+    const uint4 chunk = LoadSharedChunk(address);
+    std::memcpy(words, &chunk, sizeof(chunk));
   }
 
   // Brings the sums from the earlier bases to the present ones.

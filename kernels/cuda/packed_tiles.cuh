@@ -7,8 +7,8 @@
 #include <cstdint>
 
 #include "kernels/cuda/bulk_copy.cuh"
+#include "kernels/cuda/gating.cuh"
 #include "kernels/cuda/packed_product.h"
-#include "kernels/cuda/swiglu.cuh"
 
 namespace baton::cuda {
 
@@ -109,7 +109,7 @@ class PackedOutputs {
 #pragma unroll
       for (int i = 0; i < kEights; ++i) {
         const Chunk both = Unpack({Finish(sums[i], 0), Finish(sums[i], 1), 0, 0});
-        StorePair(first_row + 8 * i, 0, PackBf16(SwiGlu(both[0], both[2]), SwiGlu(both[1], both[3])));
+        StorePair(first_row + 8 * i, 0, PackBf16(Gate({}, both[0], both[2]), Gate({}, both[1], both[3])));
       }
     } else {
 #pragma unroll

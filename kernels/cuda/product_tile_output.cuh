@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/gating.cuh"
 #include "kernels/cuda/product.h"
-#include "kernels/cuda/swiglu.cuh"
 
 namespace baton::cuda {
 
@@ -89,7 +89,7 @@ __device__ void StoreTile(const ProductParams& params, int row, int column_tile,
     for (int i = 0; i < 4 * kHalf; ++i) {
       float& gate = sums[i / 4][i % 4];
       const uint32_t rounded = PackBf16(gate, sums[kHalf + i / 4][i % 4]);
-      gate = SwiGlu(__uint_as_float(rounded << 16), __uint_as_float(rounded & 0xffff0000));
+      gate = Gate({}, __uint_as_float(rounded << 16), __uint_as_float(rounded & 0xffff0000));
     }
     return StoreAsBf16<kHalf>(params, row, first_column, params.outputs / 2, sums);
   }

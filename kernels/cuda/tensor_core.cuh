@@ -41,6 +41,15 @@ __device__ inline uint2 LoadSharedPair(uint32_t address) {
   return pair;
 }
 
+__device__ inline uint4 LoadSharedChunk(uint32_t address) {
+  uint4 chunk;
+  asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+               : "r"(address)
+               : "memory");
+  return chunk;
+}
+
 __device__ inline void StoreSharedChunk(uint32_t address, uint4 chunk) {
   asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(address), "r"(chunk.x), "r"(chunk.y),
                "r"(chunk.z), "r"(chunk.w)

@@ -10,15 +10,6 @@ constexpr size_t kMostValuesInOneRound = 4096;
 
 }  // namespace
 
-template <typename BytesOf>
-Collectives::Messages Collectives::WithEachOther(BytesOf bytes_of) const {
-  Messages messages;
-  for (int rank = 0; rank < shard_.ranks; ++rank) {
-    if (rank != shard_.rank) messages.push_back({rank, std::as_writable_bytes(bytes_of(rank))});
-  }
-  return messages;
-}
-
 void Collectives::Exchange(const Messages& sends, const Messages& receives) {
   if (status_.ok()) status_ = exchange_->Exchange(sends, receives);
 }
@@ -33,15 +24,15 @@ void Collectives::Sum(std::span<float> values) {
     parts[rank] = values.subspan(part.first, part.count);
   }
   SumOwnPart(parts);
-  Exchange(WithEachOther([&](int /*rank*/) { return parts[shard_.rank]; }),
-           WithEachOther([&](int rank) { return parts[rank]; }));
+  Exchange(WithEachOther(shard_, [&](int /*rank*/) { return parts[shard_.rank]; }),
+           WithEachOther(shard_, [&](int rank) { return parts[rank]; }));
 }
 
 void Collectives::SumOwnPart(const std::vector<std::span<float>>& parts) {
   const std::span<float> own = parts[shard_.rank];
   terms_.resize(std::max(terms_.size(), own.size() * shard_.ranks));
   const auto term = [&](int rank) { return std::span(terms_).subspan(rank * own.size(), own.size()); };
-  Exchange(WithEachOther([&](int rank) { return parts[rank]; }), WithEachOther(term));
+  Exchange(WithEachOther(shard_, [&](int rank) { return parts[rank]; }), WithEachOther(shard_, term));
   if (!shard_.leads()) {
     std::ranges::copy(own, term(shard_.rank).begin());
     std::ranges::copy(term(0), own.begin());
@@ -70,8 +61,8 @@ void Collectives::GatherColumns(Rows rows, int num_rows, int width) {
 void Collectives::MeetAndShare(std::span<std::byte> bytes) {
   if (shard_.is_whole()) return;
   if (!shard_.leads()) return Exchange({{0, {}}}, {{0, bytes}});
-  Exchange({}, WithEachOther([](int /*rank*/) { return std::span<std::byte>(); }));
-  Exchange(WithEachOther([&](int /*rank*/) { return bytes; }), {});
+  Exchange({}, WithEachOther(shard_, [](int /*rank*/) { return std::span<std::byte>(); }));
+  Exchange(WithEachOther(shard_, [&](int /*rank*/) { return bytes; }), {});
 }
 
 }  // namespace baton::cpu

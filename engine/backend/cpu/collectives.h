@@ -34,9 +34,6 @@ class Collectives {
  private:
   using Messages = std::vector<RankExchange::Piece>;
 
-  // One for each other rank.
-  template <typename BytesOf>
-  Messages WithEachOther(BytesOf bytes_of) const;
   void Exchange(const Messages& sends, const Messages& receives);
   // `parts` are each rank's, and hold the values that it is to add up.
   void SumOwnPart(const std::vector<std::span<float>>& parts);

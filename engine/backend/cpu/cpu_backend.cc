@@ -69,11 +69,7 @@ class CpuBackend final : public Backend {
             .numerics_id = absl::StrCat("cpu-v", kKernelsVersion, "-", kernels_.target),
             .kv_tile_format = "keys-transposed-by-16",
             .decode_matches_prefill = true,
-            .pool_is_on_gpu = false,
-            .has_extended_ops = true,
-            .has_packed_matrices = true,
-            .has_ranks = true,
-            .has_guessing_pass = true};
+            .pool_is_on_gpu = false};
   }
 
   MemoryUse Memory() const override { return arena_.Use(); }

@@ -74,11 +74,7 @@ class CudaBackend final : public Backend {
                                         CUDART_VERSION),
             .kv_tile_format = "token-major",
             .decode_matches_prefill = false,
-            .pool_is_on_gpu = true,
-            .has_extended_ops = true,
-            .has_packed_matrices = true,
-            .has_ranks = true,
-            .has_guessing_pass = true};
+            .pool_is_on_gpu = true};
   }
 
   MemoryUse Memory() const override {

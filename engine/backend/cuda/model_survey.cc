@@ -165,7 +165,6 @@ class Surveyor final : public Ops {
   }
   void SelectRows(const Index& index, Activation queries, Activation head_weights,
                   Activation selection) override {
-    survey_.needs().selections[selection.data] = selection.width;
     families_.index.SurveySelectRows(index, queries, head_weights, selection, survey_);
   }
   void GroupedLinear(Activation in, const Matrix& weight, int groups, Activation out) override {

@@ -15,15 +15,6 @@ constexpr int64_t kChunkBytes = 16;
 
 }  // namespace
 
-template <typename BytesOf>
-RankCollectives::Pieces RankCollectives::WithEachOther(BytesOf bytes_of) const {
-  Pieces pieces;
-  for (int rank = 0; rank < shard_.ranks; ++rank) {
-    if (rank != shard_.rank) pieces.push_back({rank, bytes_of(rank)});
-  }
-  return pieces;
-}
-
 int64_t RankCollectives::WorkspaceBytes(Shard shard, int64_t max_sum_bytes) {
   return std::max(max_sum_bytes + shard.ranks * kChunkBytes, shard.ranks * kMostBytesInOneRound);
 }
@@ -34,8 +25,9 @@ absl::Status RankCollectives::Start(int64_t max_sum_bytes, DeviceArena& arena) {
   const auto place = [&](int rank) {
     return std::span(terms_ + rank * kMostBytesInOneRound, kMostBytesInOneRound);
   };
-  ABSL_RETURN_IF_ERROR(exchange_.Enqueue(WithEachOther([&](int /*rank*/) { return place(shard_.rank); }),
-                                         WithEachOther(place), stream_.handle));
+  ABSL_RETURN_IF_ERROR(
+      exchange_.Enqueue(WithEachOther(shard_, [&](int /*rank*/) { return place(shard_.rank); }),
+                        WithEachOther(shard_, place), stream_.handle));
   return CudaStatus(cudaStreamSynchronize(stream_.handle), "connecting the ranks");
 }
 
@@ -48,8 +40,8 @@ absl::Status RankCollectives::Sum(std::span<std::byte> values, bool is_fp32) con
     parts[rank] = values.subspan(chunks.first * kChunkBytes, chunks.count * kChunkBytes);
   }
   ABSL_RETURN_IF_ERROR(SumOwnPart(parts, is_fp32));
-  return exchange_.Enqueue(WithEachOther([&](int /*rank*/) { return parts[shard_.rank]; }),
-                           WithEachOther([&](int rank) { return parts[rank]; }), stream_.handle);
+  return exchange_.Enqueue(WithEachOther(shard_, [&](int /*rank*/) { return parts[shard_.rank]; }),
+                           WithEachOther(shard_, [&](int rank) { return parts[rank]; }), stream_.handle);
 }
 
 absl::Status RankCollectives::SumOwnPart(const std::vector<std::span<std::byte>>& parts, bool is_fp32) const {
@@ -57,8 +49,8 @@ absl::Status RankCollectives::SumOwnPart(const std::vector<std::span<std::byte>>
   const auto term = [&](int rank) {
     return std::span(terms_ + (rank > shard_.rank ? rank - 1 : rank) * own.size(), own.size());
   };
-  ABSL_RETURN_IF_ERROR(exchange_.Enqueue(WithEachOther([&](int rank) { return parts[rank]; }),
-                                         WithEachOther(term), stream_.handle));
+  ABSL_RETURN_IF_ERROR(exchange_.Enqueue(WithEachOther(shard_, [&](int rank) { return parts[rank]; }),
+                                         WithEachOther(shard_, term), stream_.handle));
   return CudaStatus(
       LaunchSumTerms({own.data(), terms_, std::ssize(own), is_fp32, shard_.rank, shard_.ranks}, stream_),
       "adding up the ranks' results");
@@ -80,7 +72,7 @@ absl::Status RankCollectives::GatherLogits(const LogitRows& own, const LogitRows
   };
   if (!shard_.leads()) return exchange_.Enqueue(Pieces{{0, share(shard_.rank)}}, {}, stream_.handle);
 
-  ABSL_RETURN_IF_ERROR(exchange_.Enqueue({}, WithEachOther(share), stream_.handle));
+  ABSL_RETURN_IF_ERROR(exchange_.Enqueue({}, WithEachOther(shard_, share), stream_.handle));
   for (int rank = 0; rank < shard_.ranks; ++rank) {
     const Interval tokens = tokens_of(rank);
     ABSL_RETURN_IF_ERROR(
@@ -95,8 +87,8 @@ absl::Status RankCollectives::GatherLogits(const LogitRows& own, const LogitRows
 absl::Status RankCollectives::MeetAndShare(std::span<std::byte> bytes) const {
   const auto greeting = [&](int rank) { return std::span(terms_ + rank * kChunkBytes, kChunkBytes); };
   if (!shard_.leads()) return exchange_.Enqueue(Pieces{{0, greeting(0)}}, Pieces{{0, bytes}}, stream_.handle);
-  return exchange_.Enqueue(WithEachOther([&](int /*rank*/) { return bytes; }), WithEachOther(greeting),
-                           stream_.handle);
+  return exchange_.Enqueue(WithEachOther(shard_, [&](int /*rank*/) { return bytes; }),
+                           WithEachOther(shard_, greeting), stream_.handle);
 }
 
 }  // namespace baton::cuda

@@ -44,8 +44,6 @@ class RankCollectives {
  private:
   using Pieces = std::vector<RankExchange::Piece>;
 
-  template <typename BytesOf>
-  Pieces WithEachOther(BytesOf bytes_of) const;
   // Sends each other rank its part, and adds their terms of this rank's part to it.
   absl::Status SumOwnPart(const std::vector<std::span<std::byte>>& parts, bool is_fp32) const;
 

@@ -34,7 +34,8 @@ int64_t Sampler::WorkspaceFloats(const BackendOptions& options) {
   return int64_t{options.limits.max_samples} * RoundUp(options.vocab_size, kChunkValues);
 }
 
-absl::StatusOr<Sampler> Sampler::Create(const BackendOptions& options, float* workspace, DeviceArena& arena, Stream stream) {
+absl::StatusOr<Sampler> Sampler::Create(const BackendOptions& options, float* workspace, DeviceArena& arena,
+                                        Stream stream) {
   Sampler sampler;
   sampler.stream_ = stream;
   sampler.scaled_ = workspace;

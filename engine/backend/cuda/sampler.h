@@ -31,7 +31,8 @@ class Sampler {
  public:
   // It overwrites the workspace, and leaves nothing there that it needs, so a forward pass can use it too.
   static int64_t WorkspaceFloats(const BackendOptions& options);
-  static absl::StatusOr<Sampler> Create(const BackendOptions& options, float* workspace, DeviceArena& arena, Stream stream);
+  static absl::StatusOr<Sampler> Create(const BackendOptions& options, float* workspace, DeviceArena& arena,
+                                        Stream stream);
 
   // For the head's product: PaddedRows(max_samples) rows of logit_stride().
   float* logits() const { return logits_; }

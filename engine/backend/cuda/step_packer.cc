@@ -167,7 +167,8 @@ size_t StepPacker::MaxBytes() const {
     const size_t queues = attention.decode.num_queues;
     bytes += ArrayBytes<QueryGroup>(query_groups) + ArrayBytes<int32_t>(queues + 1) +
              ArrayBytes<DecodeTask>(2 * query_groups + queues) +
-             ArrayBytes<DecodeMerge>(std::min<size_t>(attention.decode.max_partials / 2, rows * attention.heads.heads_per_kv()));
+             ArrayBytes<DecodeMerge>(
+                 std::min<size_t>(attention.decode.max_partials / 2, rows * attention.heads.heads_per_kv()));
   }
   return bytes;
 }

@@ -16,7 +16,10 @@ namespace baton::cuda {
 namespace {
 
 constexpr HeadShape kLlamaHeads{32, 8, 128};
-constexpr DecodeResources kHopper{.num_queues = 49, .max_partials = kDecodeWorkspaceFloats / 8 / PartialFloats(128), .group_queries = DecodeGroupQueries(128), .folds_are_wide = true};
+constexpr DecodeResources kHopper{.num_queues = 49,
+                                  .max_partials = kDecodeWorkspaceFloats / 8 / PartialFloats(128),
+                                  .group_queries = DecodeGroupQueries(128),
+                                  .folds_are_wide = true};
 
 std::vector<AttentionSpan> OneRowEach(int sequences, int context) {
   std::vector<AttentionSpan> spans(sequences);
@@ -63,7 +66,9 @@ TEST(PlanDecodeTest, CoversEveryTileOnceWithinItsWorkspace) {
   for (int round = 0; round < 200 && !HasFailure(); ++round) {
     const HeadShape heads{1 + below(20), 1, 64};
     const int window = below(3) == 0 ? 1 + below(6000) : kNoWindow;
-    const DecodeResources resources{.num_queues = 1 + below(60), .max_partials = below(2) == 0 ? below(100) : 8000, .folds_are_wide = below(2) == 0};
+    const DecodeResources resources{.num_queues = 1 + below(60),
+                                    .max_partials = below(2) == 0 ? below(100) : 8000,
+                                    .folds_are_wide = below(2) == 0};
     std::vector<AttentionSpan> spans;
     int rows = 0;
     for (int left = 1 + below(12); left > 0; --left) {

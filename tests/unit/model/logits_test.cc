@@ -180,25 +180,9 @@ TEST(LoadModelTest, NamesTheTensorThatDisagreesWithTheConfig) {
   EXPECT_OK(load_with(R"("num_hidden_layers": 1)"));
 }
 
-TEST(LoadModelTest, ABackEndWithOnlyTheBasicOperationsRefusesTheRestByName) {
-  const BackendInfo basic{.device = "cuda:0"};
-  const auto check = [&](const fs::path& folder) {
-    return CheckRunsOn(LoadModelConfig(folder).value(), basic);
-  };
-  std::set<std::string> accepted;
-  for (const fs::directory_entry& entry : fs::directory_iterator(RecordedCase(""))) {
-    if (check(entry.path()).ok()) accepted.insert(entry.path().filename());
-  }
-  EXPECT_THAT(accepted, testing::UnorderedElementsAre(
-                            "fp8_at_load", "fp8_autofp8_tensor", "fp8_compressed_channel",
-                            "fp8_deepseek_block", "fp8_modelopt_tensor", "llama3_sharded",
-                            "llama_linear_biases", "llama_tied_fp16", "lora_llama", "lora_qwen3_patterns",
-                            "mistral_window", "nvfp4_cache", "qwen2_yarn_mixed_windows", "qwen3_fp32"));
-  EXPECT_THAT(check(RecordedCase("mixtral")), FailsWith("cuda:0 has no kernels for MixtralForCausalLM"));
-  EXPECT_THAT(check(RecordedCase("awq")), FailsWith("int4 by groups of 32, which cuda:0 cannot run"));
-  EXPECT_THAT(CheckRunsOn(LoadModelConfig(RecordedCase("nvfp4_cache")).value(), basic, DType::kNvfp4),
-              FailsWith("cuda:0 has no such cache"));
-  EXPECT_THAT(CheckRunsOn(LoadModelConfig(RecordedCase("deepseek_v3")).value(), basic, DType::kNvfp4),
+TEST(LoadModelTest, RefusesAnNvfp4CacheForLatentAttention) {
+  EXPECT_OK(CheckSupported(LoadModelConfig(RecordedCase("nvfp4_cache")).value(), DType::kNvfp4));
+  EXPECT_THAT(CheckSupported(LoadModelConfig(RecordedCase("deepseek_v3")).value(), DType::kNvfp4),
               FailsWith("latent attention has no such cache"));
 }
 

@@ -86,16 +86,13 @@ TEST(ShardingTest, NamesWhatCannotBeDividedAndTheCountsThatWork) {
               FailsWith("its 4 KV heads evenly; this model allows 1, 2, 4, 12"));
 }
 
-TEST(ShardingTest, RefusesACutThatTheFormatOrTheBackEndCannotMake) {
+TEST(ShardingTest, RefusesACutThatTheFormatCannotMake) {
   const fs::path reordered = RecordedCase("gptq_4bit_reordered");
   EXPECT_THAT(MeasureError("cpu", reordered, Divide(reordered, {0, 2}).value(), SpanKind::kPrompt),
               FailsWith("has its columns reordered"));
 
-  EXPECT_THAT(CheckRunsOn(Divide(RecordedCase("fp8_deepseek_v3"), {1, 2}).value(),
-                          {.has_extended_ops = true, .has_ranks = true}),
+  EXPECT_THAT(CheckSupported(Divide(RecordedCase("fp8_deepseek_v3"), {1, 2}).value()),
               FailsWith("q_b_proj.weight after 80 rows, but its format needs a multiple of 128"));
-  EXPECT_THAT(CheckRunsOn(Divide(RecordedCase("llama3_sharded"), {0, 2}).value(), {.device = "cuda:0"}),
-              FailsWith("cuda:0 has no tensor parallelism"));
 }
 
 TEST(ShardingTest, DummyWeightsDifferFromRankToRank) {
