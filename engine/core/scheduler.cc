@@ -30,7 +30,9 @@ std::optional<FinishReason> FinishReasonFor(const SamplingParams& params, int ge
 }  // namespace
 
 Scheduler::Scheduler(KvLayout layout, const Options& options)
-    : options_(options), speculator_(options.speculation), cache_(std::move(layout), options.cache) {
+    : options_(options),
+      speculator_(options.speculation, std::min(options.limits.max_rows, options.limits.max_samples)),
+      cache_(std::move(layout), options.cache) {
   CHECK_GE(cache_.MaxForks(options.limits.max_positions), 0);
   CHECK_GE(options.limits.max_samples, kMaxChoices);
   CHECK(!options.speculation.is_on() ||
@@ -266,7 +268,8 @@ void Scheduler::CommitRun(const LaunchedStep::Run& run, std::span<SampledToken>&
 void Scheduler::Extend(const SequencePtr& sequence, SampledToken token) {
   Job& job = *sequence->job;
   // A first token may be drawn elsewhere, so leaving it out makes drafts the same split and unsplit.
-  if (std::ssize(sequence->tokens) > job.prompt_length()) speculator_.Observe(*sequence, token.token);
+  if (std::ssize(sequence->tokens) > job.prompt_length())
+    speculator_.Observe(*sequence, token.token, streams());
   sequence->Append(token.token);
   const int generated = static_cast<int>(sequence->tokens.size()) - job.prompt_length();
   if (Emit(job, sequence->branches.front().choice, generated, std::move(token))) End(sequence);

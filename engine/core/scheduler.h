@@ -127,6 +127,7 @@ class Scheduler {
   bool HostCopiesAreBehind() const;
 
   // scheduler_drafts.cc: speculation.
+  int streams() const { return static_cast<int>(running_.size() - remote_.size()); }
   bool MustAwaitTokens() const;
   bool CanRollBack(const Sequence& sequence) const;
   bool AddGuesses(StepBuilder& step);

@@ -17,7 +17,7 @@ namespace baton {
 bool Scheduler::MustAwaitTokens() const {
   if (!options_.speculation.is_on() || in_flight_.empty()) return false;
   if (in_flight_.back().is_guessing) return speculator_.AwaitsGuesses();
-  const bool pays = speculator_.AwaitsTokens(static_cast<int>(running_.size() - remote_.size()));
+  const bool pays = speculator_.AwaitsTokens(streams());
   return std::ranges::any_of(in_flight_.back().runs, [&](const LaunchedStep::Run& run) {
     const Sequence& sequence = *run.sequence;
     if (run.drawers.empty() || sequence.job->route.for_peer) return false;

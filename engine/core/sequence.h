@@ -85,8 +85,9 @@ struct Sequence {
   int filtered = 0;                           // The generated tokens that the filter has been sent.
   std::unique_ptr<Drafter::Context> drafter;  // With speculation, from its first use on.
   int unguessed = 0;                          // Its tokens since the last that was guessed.
-  std::vector<Guess> guesses;                 // A drafting model's, of the tokens after `tokens`.
-  int guessed = 0;                            // The guesses that have been launched for its next step.
+  std::vector<Guess> guesses;                 // Of the tokens after `tokens`.
+  int looked_up_at = 0;                       // How many tokens it had when `drafter` was last asked.
+  int guessed = 0;                            // A model's guesses that have been launched for its next step.
   int guesses_in_flight = 0;
 
   std::optional<SequenceBlocks> blocks;  // Unset while it waits.

@@ -17,6 +17,8 @@ constexpr double kMargin = 1.05;
 constexpr int kPatienceTokens = 8;
 // The share of the time that a model may spend on guesses that are not expected to pay.
 constexpr double kProbeShare = 0.01;
+// How many streams of a step are looked up only to see whether that would have paid.
+constexpr double kProbedStreams = 8;
 // Before any is checked, a guess is taken to be right with odds of its support to this.
 constexpr double kEvenSupport = 3;
 
@@ -32,8 +34,9 @@ void Speculator::Average::Add(double value) {
   mean += (value - mean) / weight;
 }
 
-Speculator::Speculator(Options options)
+Speculator::Speculator(Options options, int most_rows)
     : options_(std::move(options)),
+      most_rows_(most_rows),
       any_guess_{0.7, kPriorWeight},
       draftable_tokens_(any_guess_),
       idle_share_{0, kPriorWeight} {
@@ -47,7 +50,7 @@ double Speculator::Threshold(double tokens, double rows) const {
 }
 
 bool Speculator::MayDraft(int streams) const {
-  return options_.is_on() &&
+  return options_.is_on() && streams < most_rows_ &&
          std::ranges::max(records_, {}, &Average::mean).mean > Threshold(streams, streams);
 }
 
@@ -66,8 +69,9 @@ bool Speculator::ShouldGuess(int streams) const {
 // A model reads its tokens on the device. A Drafter that has not seen the last ones must guess those too.
 bool Speculator::AwaitsTokens(int streams) const {
   if (options_.has_model()) return AwaitsGuesses() && ShouldGuess(streams);
-  return options_.may_wait && MayDraft(streams) &&
-         (!options_.adapts || draftable_tokens_.mean > idle_share_.mean);
+  if (!options_.may_wait || !MayDraft(streams)) return false;
+  const double gain = std::min(draftable_tokens_.mean * streams, 1.0 * most_rows_ - streams);
+  return !options_.adapts || gain > idle_share_.mean * streams;
 }
 
 void Speculator::NoteWait(std::chrono::nanoseconds idle, std::chrono::nanoseconds busy) {
@@ -121,10 +125,11 @@ Guess Speculator::ToGuess(const SampledToken& drawn) {
   return {drawn.token, static_cast<int>(support)};
 }
 
-std::vector<Guess> Speculator::LookUp(Sequence& sequence, int count) {
+void Speculator::LookUp(Sequence& sequence, int count) {
   if (sequence.drafter == nullptr)
     sequence.drafter = options_.drafter->Open(sequence.job->request, sequence.branches.front().choice);
-  return sequence.drafter->Propose(sequence.tokens, count);
+  sequence.guesses = sequence.drafter->Propose(sequence.tokens, count);
+  sequence.looked_up_at = static_cast<int>(sequence.tokens.size());
 }
 
 Speculator::Proposal Speculator::Propose(Sequence& sequence, int count) {
@@ -134,11 +139,12 @@ Speculator::Proposal Speculator::Propose(Sequence& sequence, int count) {
     for (int i = 0; i < std::min(count, sequence.guessed); ++i) guesses.push_back(sequence.GuessAt(i));
     return proposal;
   }
-  if (sequence.draws_in_flight == 0) return {LookUp(sequence, count)};
-  if (!IsPromising(sequence)) return proposal;
+  if (sequence.draws_in_flight > 0 && !IsPromising(sequence)) return proposal;
+  LookUp(sequence, sequence.draws_in_flight + count);
+  guesses = sequence.guesses;
+  if (sequence.draws_in_flight == 0) return proposal;
 
   // If the guesses are right, the step in flight gives those that are its drafts, and one more.
-  guesses = LookUp(sequence, sequence.draws_in_flight + count);
   auto next = std::ranges::mismatch(guesses, sequence.drafts_in_flight(), {}, &Guess::token).in1;
   if (next != guesses.end()) ++next;
   for (const Guess& guess : std::span(guesses.begin(), next)) proposal.chance *= HitRate(guess);
@@ -167,7 +173,6 @@ std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> 
   std::vector<std::vector<TokenId>> drafts(streams.size());
   int rows = static_cast<int>(streams.size());
   double tokens = rows;
-  last_threshold_ = Threshold(tokens, rows);
   for (const Candidate& candidate : candidates) {
     if (candidate.chance <= Threshold(tokens, rows++)) break;
     tokens += candidate.chance;
@@ -184,16 +189,20 @@ int Speculator::DrawForcedDrafts(int drafts) {
   return forced;
 }
 
-void Speculator::Observe(Sequence& sequence, TokenId token) {
+void Speculator::Observe(Sequence& sequence, TokenId token, int streams) {
   if (!options_.is_on() || !options_.adapts) return;
+  const std::vector<Guess>& guesses = sequence.guesses;
   if (options_.has_model()) {
     ++unguessed_tokens_;
   } else {
+    if (guesses.empty() && sequence.looked_up_at != std::ssize(sequence.tokens)) {
+      if (!std::bernoulli_distribution(std::min(1.0, kProbedStreams / streams))(dice_)) return;
+      LookUp(sequence, 1);
+    }
     ++sequence.unguessed;
   }
-  const std::vector<Guess> guesses = options_.has_model() ? sequence.guesses : LookUp(sequence, 1);
   const bool hit = !guesses.empty() && guesses.front().token == token;
-  draftable_tokens_.Add(hit && HitRate(guesses.front()) > last_threshold_ ? 1 : 0);
+  draftable_tokens_.Add(hit && HitRate(guesses.front()) > Threshold(streams, streams) ? 1 : 0);
   if (guesses.empty()) return;
   if (hit) sequence.unguessed = 0;
   records_[RecordFor(guesses.front().support)].Add(hit ? 1 : 0);

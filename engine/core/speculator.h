@@ -14,8 +14,8 @@
 
 namespace baton {
 
-// It checks every guess, whether or not that guess was given a row, and so knows how often they are right. A
-// Drafter's cost nothing. A model's take steps of their own, so while those do not pay it makes only a few.
+// It checks guesses whether or not they were given a row, and so knows how often they are right. A Drafter's
+// cost only the host's time. A model's take steps of their own. While neither pays, it makes only a few.
 class Speculator {
  public:
   struct Options {
@@ -35,7 +35,8 @@ class Speculator {
     bool is_on() const { return drafter != nullptr || has_model(); }
   };
 
-  explicit Speculator(Options options);
+  // A step can draw from at most `most_rows` rows.
+  Speculator(Options options, int most_rows);
 
   // False if no guess could pay among so many streams.
   bool MayDraft(int streams) const;
@@ -58,7 +59,7 @@ class Speculator {
   // How many of a stream's drafts a synthetic acceptance rate makes stand.
   int DrawForcedDrafts(int drafts);
   // Comes before `token` is appended.
-  void Observe(Sequence& sequence, TokenId token);
+  void Observe(Sequence& sequence, TokenId token, int streams);
 
  private:
   struct Average {
@@ -76,7 +77,7 @@ class Speculator {
 
   int MostDrafts(const Sequence& sequence) const;
   double HitRate(const Guess& guess) const;
-  std::vector<Guess> LookUp(Sequence& sequence, int count);
+  void LookUp(Sequence& sequence, int count);
   Proposal Propose(Sequence& sequence, int count);
   // The chance of being accepted that one more draft needs, in a step that is expected to give `tokens`.
   double Threshold(double tokens, double rows) const;
@@ -87,13 +88,13 @@ class Speculator {
   bool OwesProbe(int streams) const;
 
   Options options_;
+  int most_rows_;
   std::array<Average, 8> records_;  // Hit rates, by support, in widening steps.
   Average any_guess_;
   // Waiting pays while the share of tokens that a draft would have given exceeds the share of a step for
   // which it idles the device.
   Average draftable_tokens_;
   Average idle_share_;
-  double last_threshold_ = 0;     // For the first draft of the last step.
   int64_t unguessed_tokens_ = 0;  // Of all streams, since the model last guessed.
   std::minstd_rand dice_;
 };

@@ -31,7 +31,9 @@ std::vector<Guess> Follow(std::vector<Match> matches, int count, int longest) {
     if (matches.empty()) break;
     const auto next = [i](const Match& match) { return match.sequel[i]; };
     const auto votes = [&](const Match& match) { return std::ranges::count(matches, next(match), next); };
-    const TokenId token = next(*std::ranges::max_element(matches, {}, votes));
+    // Counting for each match is quadratic, and seldom needed.
+    const bool first_wins = 2 * votes(matches.front()) >= std::ssize(matches);
+    const TokenId token = next(first_wins ? matches.front() : *std::ranges::max_element(matches, {}, votes));
     guesses.push_back({token, std::min(length + i, longest)});
     std::erase_if(matches, [&](const Match& match) { return next(match) != token; });
   }

@@ -103,7 +103,7 @@ def run(options: argparse.Namespace, routers: dict[str, Router]) -> None:
     figure = "median_itl_ms" if options.case == "verify" else "median_tpot_ms"
 
     def load(streams: int, prompt: int, output: int, temperature: float) -> Callable[[Router, int], float]:
-        flags = [f"--num-prompts={streams}", f"--input-len={prompt}", f"--output-len={output}"]
+        flags = [f"--num-prompts={streams}", f"--input-len={prompt}", f"--output-len={options.steps or output}"]
         flags += [f"--temperature={temperature}"]
         return lambda router, seed: float(
             1000 * streams / bench(options.bin_dir, router.url, [*flags, f"--seed={seed}"])[figure]
@@ -123,11 +123,12 @@ def run(options: argparse.Namespace, routers: dict[str, Router]) -> None:
     elif options.case == "unpredictable":
         compare("random prompts at temperature 2, one stream", routers, options.rounds, load(1, 64, 32, 2))
     elif options.case == "crowd":
-        compare("random prompts, 256 streams", routers, options.rounds, load(256, 4, 12, 0))
+        for streams in options.streams or [256]:
+            compare(f"random prompts, {streams} streams", routers, options.rounds, load(streams, 4, 12, 0))
     else:
-        for streams in (1, 8):
+        for streams in options.streams or [1, 8]:
             title = f"synthetic: {streams} x {options.context} tokens; a step costs 1 / the ratio"
-            compare(title, routers, options.rounds, load(streams, options.context, options.steps, 0))
+            compare(title, routers, options.rounds, load(streams, options.context, 512, 0))
 
 
 def main() -> None:
@@ -138,7 +139,8 @@ def main() -> None:
     parser.add_argument("--config", type=json.loads, action="append", default=[], help="a --speculative-config")
     parser.add_argument("--shape", choices=SHAPES, default="8b", help="for verify")
     parser.add_argument("--context", type=int, default=4096, help="for verify")
-    parser.add_argument("--steps", type=int, default=512, help="for verify")
+    parser.add_argument("--steps", type=int, help="the tokens of each random prompt's answer")
+    parser.add_argument("--streams", type=int, nargs="+", help="for crowd and verify")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--worker-flags", type=shlex.split, default=[])
     options = parser.parse_args()

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -199,6 +201,29 @@ TEST_P(AnyMethodTest, DraftsGrowFewerAsStreamsGrowMany) {
   };
   EXPECT_GT(drafts_per_token(1), 0.7);
   EXPECT_LT(drafts_per_token(64), 0.05);
+}
+
+TEST(SpeculationTest, ACrowdThatLeavesNoRowForDraftsIsSeldomLookedUp) {
+  struct Counter final : Drafter, Drafter::Context {
+    explicit Counter(int* calls) : calls(calls) {}
+    std::unique_ptr<Drafter::Context> Open(const Request& /*request*/, int /*choice*/) override {
+      return std::make_unique<Counter>(calls);
+    }
+    std::vector<Guess> Propose(std::span<const TokenId> /*tokens*/, int /*count*/) override {
+      ++*calls;
+      return {};
+    }
+    void Finish(std::span<const TokenId> /*tokens*/) override {}
+    int* calls;
+  };
+  int calls = 0;
+  FakeCluster::Options options = Drafting(kNeverMisses, /*adapts=*/true,
+                                          {.kv_tokens = 8192, .max_sequences = 64, .max_step_tokens = 64});
+  options.speculation.fixed_rows = 128;
+  options.speculation.drafter = std::make_shared<Counter>(&calls);
+  FakeCluster cluster(options);
+  Drafted(cluster, MakeRequest(5, 100, 0, /*choices=*/64));
+  EXPECT_NEAR(calls, 8 * 100, 200);
 }
 
 TEST(SpeculationTest, AModelThatIsAlwaysRightHasTheTargetsNoiseAndPenalties) {
