@@ -38,7 +38,7 @@ Speculator::Speculator(Options options, int most_rows)
     : options_(std::move(options)),
       most_rows_(most_rows),
       any_guess_{0.7, kPriorWeight},
-      draftable_tokens_(any_guess_),
+      waiting_gain_(any_guess_),
       idle_share_{0, kPriorWeight} {
   for (int support = kMaxSupport; support >= 1; --support)
     records_[RecordFor(support)] = {support / (support + kEvenSupport), kPriorWeight};
@@ -69,9 +69,8 @@ bool Speculator::ShouldGuess(int streams) const {
 // A model reads its tokens on the device. A Drafter that has not seen the last ones must guess those too.
 bool Speculator::AwaitsTokens(int streams) const {
   if (options_.has_model()) return AwaitsGuesses() && ShouldGuess(streams);
-  if (!options_.may_wait || !MayDraft(streams)) return false;
-  const double gain = std::min(draftable_tokens_.mean * streams, 1.0 * most_rows_ - streams);
-  return !options_.adapts || gain > idle_share_.mean * streams;
+  return options_.may_wait && MayDraft(streams) &&
+         (!options_.adapts || waiting_gain_.mean > idle_share_.mean);
 }
 
 void Speculator::NoteWait(std::chrono::nanoseconds idle, std::chrono::nanoseconds busy) {
@@ -196,13 +195,18 @@ void Speculator::Observe(Sequence& sequence, TokenId token, int streams) {
     ++unguessed_tokens_;
   } else {
     if (guesses.empty() && sequence.looked_up_at != std::ssize(sequence.tokens)) {
-      if (!std::bernoulli_distribution(std::min(1.0, kProbedStreams / streams))(dice_)) return;
+      if (!std::bernoulli_distribution(std::min(1.0, kProbedStreams / streams))(dice_))
+        return waiting_gain_.Add(0);
       LookUp(sequence, 1);
     }
     ++sequence.unguessed;
   }
   const bool hit = !guesses.empty() && guesses.front().token == token;
-  draftable_tokens_.Add(hit && HitRate(guesses.front()) > Threshold(streams, streams) ? 1 : 0);
+  // Looking ahead loses the first step of each run of right guesses, and no more.
+  const bool is_in_first_step = sequence.streak < std::min(options_.max_tokens, most_rows_ / streams - 1);
+  waiting_gain_.Add(hit && is_in_first_step && HitRate(guesses.front()) > Threshold(streams, streams) ? 1
+                                                                                                      : 0);
+  sequence.streak = hit ? sequence.streak + 1 : 0;
   if (guesses.empty()) return;
   if (hit) sequence.unguessed = 0;
   records_[RecordFor(guesses.front().support)].Add(hit ? 1 : 0);

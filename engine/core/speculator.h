@@ -91,9 +91,9 @@ class Speculator {
   int most_rows_;
   std::array<Average, 8> records_;  // Hit rates, by support, in widening steps.
   Average any_guess_;
-  // Waiting pays while the share of tokens that a draft would have given exceeds the share of a step for
+  // Waiting pays while the share of tokens that only it would have given exceeds the share of a step for
   // which it idles the device.
-  Average draftable_tokens_;
+  Average waiting_gain_;
   Average idle_share_;
   int64_t unguessed_tokens_ = 0;  // Of all streams, since the model last guessed.
   std::minstd_rand dice_;

@@ -191,6 +191,18 @@ TEST(SpeculationTest, LookupsWaitForTokensOnlyWhileThatIdlesTheDeviceLittle) {
   }
 }
 
+TEST(SpeculationTest, ALookupThatIsAlwaysRightNeedNotWait) {
+  FakeCluster cluster(Drafting(kNeverMisses, /*adapts=*/true, {.kv_tokens = 4096, .max_model_len = 4096}));
+  cluster.decode().model.ReportTimes(std::chrono::microseconds(100), std::chrono::microseconds(5));
+  const RequestId id = cluster.Submit(MakeRequest(5, 3001), /*split=*/false);
+  int overlapped = 0;
+  while (cluster.Step()) overlapped += cluster.decode().steps.size() == 2 ? 1 : 0;
+  const DraftCounts counts = cluster.reply(id).drafted;
+  EXPECT_EQ(counts.accepted_tokens, counts.tokens);
+  EXPECT_GT(counts.tokens, 4 * 590);  // The first few steps have fewer, until the guesses are trusted.
+  EXPECT_GT(overlapped, 540);
+}
+
 TEST_P(AnyMethodTest, DraftsGrowFewerAsStreamsGrowMany) {
   const auto drafts_per_token = [](int streams) {
     FakeCluster cluster(
