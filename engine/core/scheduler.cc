@@ -206,7 +206,7 @@ void Scheduler::Commit(StepResult result) {
   } else {
     CommitRuns(result);
   }
-  if (in_flight_.front().waited) speculator_.NoteWait(result.idle, result.busy);
+  speculator_.NoteTimes(result, in_flight_.front().waited);
   in_flight_.pop_front();
   counters_.device_busy += result.busy;
   counters_.device_idle += result.idle;

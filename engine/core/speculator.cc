@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <functional>
 #include <utility>
@@ -17,6 +18,8 @@ constexpr double kMargin = 1.05;
 constexpr int kPatienceTokens = 8;
 // The share of the time that a model may spend on guesses that are not expected to pay.
 constexpr double kProbeShare = 0.01;
+// For each step that does not wait, so that a cost which was measured in a crowd is tried again.
+constexpr double kIdleFading = 0.9995;
 // How many streams of a step are looked up only to see whether that would have paid.
 constexpr double kProbedStreams = 8;
 // Before any is checked, a guess is taken to be right with odds of its support to this.
@@ -73,8 +76,12 @@ bool Speculator::AwaitsTokens(int streams) const {
          (!options_.adapts || waiting_gain_.mean > idle_share_.mean);
 }
 
-void Speculator::NoteWait(std::chrono::nanoseconds idle, std::chrono::nanoseconds busy) {
-  if (busy.count() > 0) idle_share_.Add(std::chrono::duration<double>(idle) / (idle + busy));
+void Speculator::NoteTimes(const StepResult& result, bool waited) {
+  if (!waited) {
+    idle_share_.mean *= kIdleFading;
+  } else if (result.busy.count() > 0) {
+    idle_share_.Add(std::chrono::duration<double>(result.idle) / (result.idle + result.busy));
+  }
 }
 
 bool Speculator::IsPromising(const Sequence& sequence) { return sequence.unguessed < kPatienceTokens; }
@@ -204,8 +211,8 @@ void Speculator::Observe(Sequence& sequence, TokenId token, int streams) {
   const bool hit = !guesses.empty() && guesses.front().token == token;
   // Looking ahead loses the first step of each run of right guesses, and no more.
   const bool is_in_first_step = sequence.streak < std::min(options_.max_tokens, most_rows_ / streams - 1);
-  waiting_gain_.Add(hit && is_in_first_step && HitRate(guesses.front()) > Threshold(streams, streams) ? 1
-                                                                                                      : 0);
+  const bool was_worth_a_row = hit && HitRate(guesses.front()) > Threshold(streams, streams);
+  waiting_gain_.Add(was_worth_a_row && is_in_first_step ? 1 : 0);
   sequence.streak = hit ? sequence.streak + 1 : 0;
   if (guesses.empty()) return;
   if (hit) sequence.unguessed = 0;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <random>
@@ -11,6 +10,7 @@
 
 #include "engine/core/drafter.h"
 #include "engine/core/sequence.h"
+#include "engine/core/step.h"
 
 namespace baton {
 
@@ -44,8 +44,8 @@ class Speculator {
   // promising. Likewise for a model's guesses, whose confidence says whether to go deeper.
   bool AwaitsTokens(int streams) const;
   bool AwaitsGuesses() const { return options_.may_wait && options_.adapts; }
-  // The device's times for a step that did wait.
-  void NoteWait(std::chrono::nanoseconds idle, std::chrono::nanoseconds busy);
+  // After every step, with whether it did.
+  void NoteTimes(const StepResult& result, bool waited);
   // False if its guesses have lately been wrong or missing, which is counted only if it adapts.
   static bool IsPromising(const Sequence& sequence);
 

@@ -97,20 +97,29 @@ __global__ void __launch_bounds__(kAttentionThreads, kWidth <= 96    ? 4
   if (blockIdx.y == 0) WaitForEarlierKernels();
 }
 
-template <int kPairs>
-__device__ void Merge(const MergeParams& params, const DecodeMerge& merge, int kv_head, int pair) {
-  // Pieces that are loaded before any is used: as many as the registers hold.
-  constexpr int kBatch = kPairs == 1 ? 32 : 24;
-  const Partials partials(params, merge.group, kv_head, merge.first_partial);
-  Fold<kPairs> fold = partials.LoadFold<kPairs>(pair);
-  for (int first = 1; first < merge.num_partials; first += kBatch) {
+// Loads kBatch pieces before it uses any.
+template <int kBatch, int kPairs>
+__device__ void AddPieces(const Partials& partials, int count, int pair, Fold<kPairs>& fold) {
+  for (int first = 1; first < count; first += kBatch) {
     Piece<kPairs> batch[kBatch];
     // Loads behind a branch would be made one after another, so the last piece is read again instead.
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      batch[i] = partials.LoadPiece<kPairs>(min(first + i, merge.num_partials - 1), pair);
+    for (int i = 0; i < kBatch; ++i) batch[i] = partials.LoadPiece<kPairs>(min(first + i, count - 1), pair);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) fold.Add(first + i < merge.num_partials ? batch[i] : Piece<kPairs>{});
+    for (int i = 0; i < kBatch; ++i) fold.Add(first + i < count ? batch[i] : Piece<kPairs>{});
+  }
+}
+
+template <int kPairs>
+__device__ void Merge(const MergeParams& params, const DecodeMerge& merge, int kv_head, int pair) {
+  constexpr int kFewPieces = 8;
+  constexpr int kAsManyAsFit = kPairs == 1 ? 32 : 24;
+  const Partials partials(params, merge.group, kv_head, merge.first_partial);
+  Fold<kPairs> fold = partials.LoadFold<kPairs>(pair);
+  if (merge.num_partials <= 1 + kFewPieces) {
+    AddPieces<kFewPieces>(partials, merge.num_partials, pair, fold);
+  } else {
+    AddPieces<kAsManyAsFit>(partials, merge.num_partials, pair, fold);
   }
   const ColumnOrder& order = params.order;
   WriteOutput(params.attention, merge.group, kv_head, merge.query, fold, [&](int i) {

@@ -84,7 +84,8 @@ absl::Status StepRunner::CaptureGraphs(const StepLimits& limits) {
     if (shape.adapter_tiles > 0) {
       ABSL_ASSIGN_OR_RETURN(adapter_graphs_[rows], capture(passes_.forward));
     }
-    if (rows == limits.max_rows || rows >= limits.max_spans) break;
+    // With drafts, a step has more rows than spans.
+    if (rows == limits.max_rows || rows >= std::max(limits.max_spans, limits.max_samples)) break;
   }
   return absl::OkStatus();
 }

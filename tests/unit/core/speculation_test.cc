@@ -191,6 +191,16 @@ TEST(SpeculationTest, LookupsWaitForTokensOnlyWhileThatIdlesTheDeviceLittle) {
   }
 }
 
+TEST(SpeculationTest, LookupsWaitAgainOnceThatHasBecomeCheap) {
+  using std::chrono::microseconds;
+  FakeCluster cluster(Drafting(4, /*adapts=*/true, {.kv_tokens = 1024, .max_model_len = 1024}));
+  cluster.decode().model.ReportTimes(microseconds(100), microseconds(2000));
+  EXPECT_LT(ShareOfStepsAlone(cluster), 0.1);
+  cluster.decode().model.ReportTimes(microseconds(100), microseconds(1));
+  ShareOfStepsAlone(cluster);
+  EXPECT_GT(ShareOfStepsAlone(cluster), 0.9);
+}
+
 TEST(SpeculationTest, ALookupThatIsAlwaysRightNeedNotWait) {
   FakeCluster cluster(Drafting(kNeverMisses, /*adapts=*/true, {.kv_tokens = 4096, .max_model_len = 4096}));
   cluster.decode().model.ReportTimes(std::chrono::microseconds(100), std::chrono::microseconds(5));
