@@ -104,6 +104,15 @@ TEST(SpeculativeConfigTest, AModelsNameMayStandForTheMethod) {
   EXPECT_EQ(creator(R"("method": "deepseek_mtp")"), &CreateMtp);
 }
 
+TEST(SpeculativeConfigTest, SyntheticStepsOverlapUnlessToldNotTo) {
+  const auto may_wait = [](const std::string& fields) {
+    const std::string text = R"({"method": "synthetic", "num_speculative_tokens": 4, "acceptance_rate": 0)";
+    return ReadSpeculativeConfig(text + fields + "}").value().options.may_wait;
+  };
+  EXPECT_FALSE(may_wait(""));
+  EXPECT_TRUE(may_wait(R"(, "overlap": false)"));
+}
+
 TEST(SpeculativeConfigTest, NamesWhatIsWrong) {
   for (const auto& [text, message] : {
            std::pair("ngram", "--speculative-config"),
