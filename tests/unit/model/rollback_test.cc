@@ -2,6 +2,7 @@
 // the drafts and moves the next step. Every token and logprob must be that of plain decoding.
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -47,7 +48,9 @@ Outcome Serve(Backend& backend, const KvLayout& layout, const Speculator::Option
   for (const Request& request : Requests()) scheduler.Add(RequestId{request.prompt.size()}, request, {}, {});
   Outcome outcome;
   for (int in_flight = 0;; --in_flight) {
-    for (; std::optional<StepPlan> plan = scheduler.Schedule({}); ++in_flight) {
+    for (;; ++in_flight) {
+      std::optional<StepPlan> plan = scheduler.Schedule({});
+      if (!plan) break;
       outcome.rollbacks += static_cast<int>(plan->rollbacks.size());
       CHECK_OK(backend.Launch(*std::move(plan)));
     }
