@@ -195,28 +195,35 @@ int Speculator::DrawForcedDrafts(int drafts) {
   return forced;
 }
 
-void Speculator::Observe(Sequence& sequence, TokenId token, int streams) {
-  if (!options_.is_on() || !options_.adapts) return;
+// Asks the Drafter if it has not been asked, in a crowd only now and then, and notes what waiting would gain.
+void Speculator::ObserveLookup(Sequence& sequence, TokenId token, int streams) {
   const std::vector<Guess>& guesses = sequence.guesses;
-  if (options_.has_model()) {
-    ++unguessed_tokens_;
-  } else {
-    if (guesses.empty() && sequence.looked_up_at != std::ssize(sequence.tokens)) {
-      if (!std::bernoulli_distribution(std::min(1.0, kProbedStreams / streams))(dice_))
-        return waiting_gain_.Add(0);
-      LookUp(sequence, 1);
-    }
-    ++sequence.unguessed;
+  if (guesses.empty() && sequence.looked_up_at != std::ssize(sequence.tokens)) {
+    if (!std::bernoulli_distribution(std::min(1.0, kProbedStreams / streams))(dice_))
+      return waiting_gain_.Add(0);
+    LookUp(sequence, 1);
   }
+  ++sequence.unguessed;
   const bool hit = !guesses.empty() && guesses.front().token == token;
   // Looking ahead loses the first step of each run of right guesses, and no more.
   const bool is_in_first_step = sequence.streak < std::min(options_.max_tokens, most_rows_ / streams - 1);
   const bool was_worth_a_row = hit && HitRate(guesses.front()) > Threshold(streams, streams);
   waiting_gain_.Add(was_worth_a_row && is_in_first_step ? 1 : 0);
   sequence.streak = hit ? sequence.streak + 1 : 0;
-  if (guesses.empty()) return;
+}
+
+void Speculator::Observe(Sequence& sequence, TokenId token, int streams) {
+  if (!options_.is_on() || !options_.adapts) return;
+  if (options_.has_model()) {
+    ++unguessed_tokens_;
+  } else {
+    ObserveLookup(sequence, token, streams);
+  }
+  if (sequence.guesses.empty()) return;
+  const Guess& guess = sequence.guesses.front();
+  const bool hit = guess.token == token;
   if (hit) sequence.unguessed = 0;
-  records_[RecordFor(guesses.front().support)].Add(hit ? 1 : 0);
+  records_[RecordFor(guess.support)].Add(hit ? 1 : 0);
   any_guess_.Add(hit ? 1 : 0);
 }
 

@@ -78,6 +78,7 @@ class Speculator {
   int MostDrafts(const Sequence& sequence) const;
   double HitRate(const Guess& guess) const;
   void LookUp(Sequence& sequence, int count);
+  void ObserveLookup(Sequence& sequence, TokenId token, int streams);
   Proposal Propose(Sequence& sequence, int count);
   // The chance of being accepted that one more draft needs, in a step that is expected to give `tokens`.
   double Threshold(double tokens, double rows) const;
