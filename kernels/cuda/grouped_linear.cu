@@ -2,7 +2,9 @@
 #include <climits>
 
 #include "kernels/cuda/grouped_linear.h"
-#include "kernels/cuda/product_tile.cuh"
+#include "kernels/cuda/product_tile_output.cuh"
+#include "kernels/cuda/shared_product.cuh"
+#include "kernels/cuda/stage_ring.cuh"
 #include "kernels/cuda/tensor_map.h"
 
 namespace baton::cuda {

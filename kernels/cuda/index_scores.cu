@@ -6,8 +6,9 @@
 
 #include "kernels/cuda/bulk_copy.cuh"
 #include "kernels/cuda/index_scores.h"
-#include "kernels/cuda/product_tile.cuh"
 #include "kernels/cuda/row_cache.cuh"
+#include "kernels/cuda/shared_product.cuh"
+#include "kernels/cuda/stage_ring.cuh"
 
 namespace baton::cuda {
 namespace {

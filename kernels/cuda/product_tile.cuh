@@ -1,104 +1,44 @@
-// One block's share of a tiled product. One thread fetches, starting on the weights before the preceding
-// kernel has ended, and each warpgroup multiplies 64 rows. A block takes tile after tile through one ring.
+// One block's share of a tiled product. Two threads fetch, and each warpgroup multiplies 64 rows. A block
+// takes tile after tile through one ring.
 #pragma once
 
-#include <cstdint>
-
+#include "kernels/cuda/bulk_copy.cuh"
 #include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/product_tile_fetch.cuh"
+#include "kernels/cuda/product_tile_layout.cuh"
 #include "kernels/cuda/product_tile_output.cuh"
-#include "kernels/cuda/ring.cuh"
 #include "kernels/cuda/shared_product.cuh"
 
 namespace baton::cuda {
 
-inline constexpr int kTeamRows = 64;
-static_assert(kPanelRowBytes == kScaleBlock);
-
-struct TiledParams : ProductParams {
-  CUtensorMap in_map;
-  CUtensorMap weight_map;
-  // A cluster is a rectangle of tiles. Blocks with the same rows each fetch a slice of the input for all of
-  // them, and likewise those with the same outputs a slice of the weights.
-  int cluster_rows = 1;
-  int cluster_columns = 1;
-  int row_clusters = 0;  // That cover the product.
-  int column_clusters = 0;
-
-  // A warpgroup always reads 64 rows of a panel. Those beyond these are whatever follows, and are not stored.
-  int panel_rows = 0;
-  int weight_box_rows = 0;
-  int buffers = 0;
-  int stages = 0;  // Of each tile.
-};
-
-// Like Ring, with as many buffers as the launch has room for.
-class StageRing {
- public:
-  static constexpr int kBarrierBytes = 2 * Barrier::kBytes;  // For each buffer.
-
-  __device__ StageRing(int buffers, int buffer_bytes) : buffers_(buffers), buffer_bytes_(buffer_bytes) {}
-
-  __device__ uint32_t buffer() const { return AlignedShared(index_ * buffer_bytes_); }
-  __device__ Barrier filled() const {
-    return {AlignedShared(buffers_ * buffer_bytes_ + index_ * kBarrierBytes)};
-  }
-  __device__ Barrier emptied() const { return {filled().address + Barrier::kBytes}; }
-  __device__ void WaitUntilEmpty() const { emptied().Wait(laps_ + 1); }
-  __device__ void WaitUntilFull() const { filled().Wait(laps_); }
-
-  __device__ void Advance() {
-    if (++index_ < buffers_) return;
-    index_ = 0;
-    ++laps_;
-  }
-
-  __device__ void FinishReading(int cluster_blocks) {
-    __syncwarp();
-    if (Lane() < cluster_blocks) emptied().ArriveIn(Lane());
-    Advance();
-  }
-
- private:
-  int buffers_;
-  int buffer_bytes_;
-  int index_ = 0;
-  int laps_ = 0;
-};
-
-// A stage of the ring holds kPanels panels of the input, and then as many of the weights.
 template <int kTeams, int kColumns, int kPanels, Operands kOperands>
 class ProductTile {
   // Teams with this many sums need the fetching warpgroup's registers.
   static constexpr bool kMovesRegisters = kTeams > 1 && kColumns > 128;
   // One instruction must fit in the registers that a thread starts with.
   static constexpr int kPieces = kMovesRegisters && kTeams == 3 ? 2 : 1;
-  // Of clusters that take their turns together, so that their inputs stay in the cache.
-  static constexpr int kRowClustersInBand = 16;
   using Sums = float[kColumns / 8][4];
 
  public:
+  using Stage = TileStage<kColumns, kPanels>;
   static constexpr int kRows = kTeams * kTeamRows;
-  static constexpr int kStageRowBytes = kPanels * kPanelRowBytes;
   static constexpr int kThreads =
-      kTeams * kWarpgroupThreads + (kMovesRegisters ? kWarpgroupThreads : kWarpSize);
+      kTeams * kWarpgroupThreads + (kMovesRegisters ? kWarpgroupThreads : kTileWriters * kWarpSize);
 
-  // A small tile keeps to a quarter of the registers, so that LoRA's kernels fit beside it.
+  // A small tile keeps to a third of the registers, so that LoRA's kernels fit beside it.
   static constexpr int kRegisterShares =
-      kTeams == 1 && kColumns < 128 && kOperands != Operands::kFp8Blocks ? 4 : 1;
-
-  static __host__ __device__ int StageBytes(int panel_rows) {
-    return (panel_rows + kColumns) * kStageRowBytes;
-  }
+      kTeams == 1 && kColumns < 128 && kOperands != Operands::kFp8Blocks ? 3 : 1;
 
   static __device__ void Run(const TiledParams& params) {
-    const StageRing ring(params.buffers, StageBytes(params.panel_rows));
+    const TileRing ring(params.buffers, Stage::Bytes(params.panel_rows));
     if (threadIdx.x == kTeams * kWarpgroupThreads) {
       PrefetchMap(params.weight_map);
       PrefetchMap(params.in_map);
-      StageRing each = ring;
+      TileRing each = ring;
       for (int i = 0; i < params.buffers; ++i, each.Advance()) {
-        each.filled().Initialise(1);
-        each.emptied().Initialise(ClusterBlocks() * kTeams * 4);
+        each.filled(kWeightWriter).Initialise(1);
+        each.filled(kInputWriter).Initialise(1);
+        each.emptied().Initialise(params.ClusterBlocks() * kTeams * 4);
       }
       ShowWritesToEngines();
     }
@@ -109,117 +49,21 @@ class ProductTile {
       Multiply(params, ring, team);
     } else {
       if constexpr (kMovesRegisters) GiveUpRegisters<56>();
-      if (threadIdx.x == kTeams * kWarpgroupThreads) Fetch(params, ring);
+      using Fetch = TileFetch<kRows, kColumns, kPanels>;
+      const int writer = __shfl_sync(kAllLanes, threadIdx.x % kWarpgroupThreads / kWarpSize, 0);
+      if (writer == kWeightWriter && IsElected()) Fetch::Weights(params, ring);
+      if (writer == kInputWriter && IsElected()) Fetch::Inputs(params, ring);
       __syncwarp();
     }
     // No block may leave while another can still signal it.
-    if (ClusterBlocks() > 1) MeetCluster();
+    if (params.ClusterBlocks() > 1) MeetCluster();
   }
 
  private:
-  struct Place {
-    int first_row;
-    int column_tile;
-  };
-
-  // The grid is of clusters, and of the blocks in each.
-  static __device__ int ClusterBlocks() { return gridDim.y; }
-  static __device__ int RowInCluster(const TiledParams& params) { return blockIdx.y % params.cluster_rows; }
-  static __device__ int ColumnInCluster(const TiledParams& params) {
-    return blockIdx.y / params.cluster_rows;
-  }
-  static __device__ int Turns(const TiledParams& params) {
-    return params.row_clusters * params.column_clusters;
-  }
-
-  static __device__ Place PlaceOf(const TiledParams& params, int turn) {
-    const int band = turn / (kRowClustersInBand * params.column_clusters);
-    const int within = turn - band * kRowClustersInBand * params.column_clusters;
-    const int height = min(kRowClustersInBand, params.row_clusters - band * kRowClustersInBand);
-    const int row_cluster = band * kRowClustersInBand + within % height;
-    return {(row_cluster * params.cluster_rows + RowInCluster(params)) * kRows,
-            within / height * params.cluster_columns + ColumnInCluster(params)};
-  }
-
-  static __device__ uint32_t InputPanel(const TiledParams& params, const StageRing& ring, int panel) {
-    return ring.buffer() + panel * params.panel_rows * kPanelRowBytes;
-  }
-  static __device__ uint32_t WeightPanel(const TiledParams& params, const StageRing& ring, int panel) {
-    return InputPanel(params, ring, kPanels) + panel * kColumns * kPanelRowBytes;
-  }
-
-  // One box of each panel in a stage. Zeros fill up the last stage, and add nothing.
-  struct Slice {
-    const CUtensorMap& matrix;
-    CachePolicy policy;
-    uint16_t blocks;
-    int panel_bytes;
-
-    __device__ void Fetch(uint32_t address, int row, int stage, Barrier done) const {
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel, address += panel_bytes) {
-        const int byte = stage * kStageRowBytes + panel * kPanelRowBytes;
-        if ((blocks & (blocks - 1)) == 0) {
-          CopyBox(address, matrix, row, byte, done, policy);
-        } else {
-          CopyBoxToBlocks(address, matrix, row, byte, done, policy, blocks);
-        }
-      }
-    }
-  };
-
-  // A gated tile's first half is gates, and its second half the ups that go with them. Prefetching weights
-  // into the L2 cache, beyond the ring, is slower.
-  static __device__ void Fetch(const TiledParams& params, StageRing ring) {
-    int same_rows = 0;
-    for (int i = RowInCluster(params); i < ClusterBlocks(); i += params.cluster_rows) same_rows |= 1 << i;
-    const int same_outputs = ((1 << params.cluster_rows) - 1) << (blockIdx.y - RowInCluster(params));
-    const Slice inputs{params.in_map, CachePolicy::Normal(), static_cast<uint16_t>(same_rows),
-                       params.panel_rows * kPanelRowBytes};
-    const bool reads_once = params.row_clusters == 1;
-    const Slice weights{params.weight_map, reads_once ? CachePolicy::EvictFirst() : CachePolicy::Normal(),
-                        static_cast<uint16_t>(same_outputs), kColumns * kPanelRowBytes};
-    const int input_row = ColumnInCluster(params) * (params.panel_rows / params.cluster_columns);
-    const int weight_row = RowInCluster(params) * params.weight_box_rows;
-    const bool fetches_both_halves = params.is_gated && params.cluster_rows == 1;
-    const int to_up = params.outputs / 2 - kColumns / 2;
-
-    for (int turn = blockIdx.x; turn < Turns(params); turn += gridDim.x) {
-      const Place place = PlaceOf(params, turn);
-      const int first_weight = place.column_tile * (params.is_gated ? kColumns / 2 : kColumns) + weight_row +
-                               (params.is_gated && weight_row >= kColumns / 2 ? to_up : 0);
-      const auto fetch_weights = [&](const StageRing& at, int stage) {
-        at.filled().ArriveAndExpect(StageBytes(params.panel_rows));
-        const uint32_t address = WeightPanel(params, at, 0) + weight_row * kPanelRowBytes;
-        weights.Fetch(address, first_weight, stage, at.filled());
-        if (fetches_both_halves) {
-          weights.Fetch(address + kColumns / 2 * kPanelRowBytes, first_weight + params.outputs / 2, stage,
-                        at.filled());
-        }
-      };
-      int fetched = 0;
-      if (turn == blockIdx.x) {
-        for (StageRing ahead = ring; fetched < min(params.buffers, params.stages); ahead.Advance()) {
-          fetch_weights(ahead, fetched++);
-        }
-        WaitForEarlierKernels();
-        LetNextKernelStart();
-      }
-      for (int stage = 0; stage < params.stages; ++stage, ring.Advance()) {
-        if (stage >= fetched) {
-          ring.WaitUntilEmpty();
-          fetch_weights(ring, stage);
-        }
-        inputs.Fetch(InputPanel(params, ring, 0) + input_row * kPanelRowBytes, place.first_row + input_row,
-                     stage, ring.filled());
-      }
-    }
-  }
-
-  static __device__ void StartPanel(const TiledParams& params, const StageRing& ring, int team, int panel,
+  static __device__ void StartPanel(const TiledParams& params, const TileRing& ring, int team, int panel,
                                     bool adds, Sums& sums) {
-    const PanelOperand in{InputPanel(params, ring, panel) + team * kTeamRows * kPanelRowBytes};
-    const PanelOperand weights{WeightPanel(params, ring, panel)};
+    const PanelOperand in{Stage::InputPanel(params, ring, panel) + team * kTeamRows * kPanelRowBytes};
+    const PanelOperand weights{Stage::WeightPanel(params, ring, panel)};
 #pragma unroll
     for (int i = 0; i < kPanelRowBytes / kProductStepBytes * kPieces; ++i) {
       const int byte = i / kPieces * kProductStepBytes;
@@ -230,9 +74,9 @@ class ProductTile {
     }
   }
 
-  // A stage is released once the next one's products have started.
-  static __device__ void AddStages(const TiledParams& params, StageRing& ring, int team, Sums& sums) {
-    StageRing behind = ring;
+  // A stage is released once the next one's products have started. Waiting for its own to end is slower.
+  static __device__ void AddStages(const TiledParams& params, TileRing& ring, int team, Sums& sums) {
+    TileRing behind = ring;
     Pin(sums);
     for (int stage = 0; stage < params.stages; ++stage, ring.Advance()) {
       ring.WaitUntilFull();
@@ -241,10 +85,10 @@ class ProductTile {
       for (int panel = 0; panel < kPanels; ++panel) StartPanel(params, ring, team, panel, true, sums);
       CloseProductGroup();
       WaitForProducts<1>();
-      if (stage > 0) behind.FinishReading(ClusterBlocks());
+      if (stage > 0) behind.FinishReading(params.ClusterBlocks());
     }
     WaitForProducts<0>(sums);
-    behind.FinishReading(ClusterBlocks());
+    behind.FinishReading(params.ClusterBlocks());
   }
 
   struct BlockScales {
@@ -266,7 +110,7 @@ class ProductTile {
     }
   };
 
-  static __device__ void AddScaledBlocks(const TiledParams& params, StageRing& ring, int team, int first_row,
+  static __device__ void AddScaledBlocks(const TiledParams& params, TileRing& ring, int team, int first_row,
                                          int first_output, Sums& sums) {
     static_assert(kOperands != Operands::kFp8Blocks || kScaleBlock % kColumns == 0);
     BlockScales next(params, first_row, first_output, 0);
@@ -282,7 +126,7 @@ class ProductTile {
       CloseProductGroup();
 #pragma unroll
       for (Sums& each : partial) WaitForProducts<0>(each);
-      ring.FinishReading(ClusterBlocks());
+      ring.FinishReading(params.ClusterBlocks());
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
 #pragma unroll
@@ -294,12 +138,13 @@ class ProductTile {
     }
   }
 
-  static __device__ void Multiply(const TiledParams& params, StageRing ring, int team) {
+  static __device__ void Multiply(const TiledParams& params, TileRing ring, int team) {
     WaitForEarlierKernels();
-    for (int turn = blockIdx.x; turn < Turns(params); turn += gridDim.x) {
-      const Place place = PlaceOf(params, turn);
+    for (int turn = blockIdx.x; turn < params.Turns(); turn += gridDim.x) {
+      const TilePlace place(params, turn);
       // The first of this thread's two rows, which are eight apart.
-      const int row = place.first_row + threadIdx.x / kWarpSize * 16 + Lane() / 4;
+      const int row = place.row_tile * kRows + threadIdx.x / kWarpSize * 16 + Lane() / 4;
+      PrefetchForStore<kOperands, kColumns>(params, row, place.column_tile);
       Sums sums = {};
       if constexpr (kOperands == Operands::kFp8Blocks) {
         AddScaledBlocks(params, ring, team, row, place.column_tile * kColumns, sums);

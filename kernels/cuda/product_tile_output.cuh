@@ -78,6 +78,21 @@ __device__ void StoreAsFp32(const ProductParams& params, int row, int first_colu
   }
 }
 
+// For a whole warp, before it multiplies. Otherwise StoreTile would wait for the memory, with the ring idle.
+template <Operands kOperands, int kColumns>
+__device__ void PrefetchForStore(const ProductParams& params, int row, int column_tile) {
+  const auto prefetch = [](const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); };
+  const int width = params.is_gated ? kColumns / 2 : kColumns;
+  const int own = min(Lane() * 8, kColumns - 8);
+  const int output =
+      min(column_tile * width + own + (own < width ? 0 : params.outputs / 2 - width), params.outputs - 1);
+  if (params.bias != nullptr) prefetch(params.bias + output);
+  if constexpr (kOperands == Operands::kFp8Rows) {
+    prefetch(params.weight_scales + output);
+    prefetch(params.in_scales + min(row + Lane() % 2 * 8, params.rows - 1));
+  }
+}
+
 template <Operands kOperands, int kEights>
 __device__ void StoreTile(const ProductParams& params, int row, int column_tile, float (&sums)[kEights][4]) {
   constexpr int kHalf = kEights / 2;

@@ -10,6 +10,9 @@
 
 namespace baton::cuda {
 
+// Of the first operand, for one warpgroup.
+inline constexpr int kTeamRows = 64;
+
 // Of each operand's rows, in one product: 16 values of bf16, or 32 of FP8.
 inline constexpr int kProductStepBytes = 32;
 

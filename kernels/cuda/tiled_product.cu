@@ -10,6 +10,9 @@ namespace {
 
 // Not quite all, so that LoRA's kernels can run beside a product.
 constexpr int kSharedBytes = 222 << 10;
+// What a block of a few rows asks for at once: enough to keep the memory busy. A whole ring would hold up the
+// reads of the kernel that still runs, and then the block's first inputs.
+constexpr int kWeightBytesInFlight = 64 << 10;
 // Wide tiles hold little of each row, and gain from the cache's fetching the next bytes too. Narrow ones
 // lose.
 constexpr int kWideColumns = 112;
@@ -45,9 +48,12 @@ cudaError_t LaunchTiles(const Tiling& tiling, const ProductParams& product, Stre
   params.column_clusters = cover.column_clusters;
   params.panel_rows = std::min(tiling.tile_rows, BlocksFor(product.rows, slice_multiple) * slice_multiple);
   params.weight_box_rows = tiling.tile_columns / std::max(tiling.cluster_rows, product.is_gated ? 2 : 1);
-  params.stages = BlocksFor(row_bytes, Tile::kStageRowBytes);
-  const int buffer_bytes = Tile::StageBytes(params.panel_rows) + StageRing::kBarrierBytes;
+  params.stages = BlocksFor(row_bytes, Tile::Stage::kRowBytes);
+  const int buffer_bytes = Tile::Stage::Bytes(params.panel_rows) + TileRing::kBarrierBytes;
   params.buffers = (kSharedBytes - kPanelAlignment) / buffer_bytes;
+  const int in_flight = kWeightBytesInFlight / (tiling.tile_columns * Tile::Stage::kRowBytes);
+  if (product.rows <= kTeamRows && tiling.cluster_rows == 1 && in_flight < params.buffers)
+    params.weights_in_flight = in_flight;
 
   // Rows outside the matrix are slow to fetch.
   const int mapped_rows = BlocksFor(product.rows, 16) * 16;
@@ -80,6 +86,7 @@ cudaError_t LaunchForOperands(const Tiling& tiling, const ProductParams& product
 
 template <int kRows, int kColumns, int kPanels, int kClusterRows, int kClusterColumns>
 constexpr Tiling Make(std::string_view name) {
+  static_assert(TileStage<kColumns, kPanels>::kRowBytes * kColumns <= kWeightBytesInFlight / 2);
   static_assert(kRows % (8 * kClusterColumns) == 0 && kColumns % (8 * kClusterRows) == 0);
   return {name, kRows, kColumns, kClusterRows, kClusterColumns, LaunchForOperands<kRows, kColumns, kPanels>};
 }

@@ -60,7 +60,9 @@ std::vector<ProductKernel> ProductTrial::SuitableTilings(const ProductParams& pr
 absl::StatusOr<std::vector<ProductKernel>> ProductTrial::Candidates(const ProductParams& product,
                                                                     const ProductKernel& larger) const {
   std::vector<ProductKernel> kernels = SuitableTilings(product);
-  if (product.operands == Operands::kBf16 && product.rows <= kMaxFewRows) kernels.push_back(kFewRows);
+  // On Hopper it can win a race on its own, but in a model it delays the next product by more than it saves.
+  if (!stream_.is_hopper && product.operands == Operands::kBf16 && product.rows <= kMaxFewRows)
+    kernels.push_back(kFewRows);
   if (product.rows < kMinCublasRows) return kernels;
   ABSL_ASSIGN_OR_RETURN(auto algorithms, cublas_.Suggest(product, CublasProducts::Splits::kForbidden));
   if (larger.cublas_rows > 0) algorithms.push_back(larger.algorithm);

@@ -94,6 +94,8 @@ TEST_F(ProductTest, EveryTilingHasTheCanonicalBitsPlainAndGated) {
   Stream narrow = stream();
   narrow.multiprocessors = 8;
   for (const auto& [shape, rows] : {std::pair(ProductShape{72, 16}, 1),
+                                    {{3592, 2064, true}, 5},
+                                    {{3592, 2064}, 40},
                                     {{576, 1008, true}, 70},
                                     {{3592, 272, false, true}, 190},
                                     {{200, 592, true}, 4500}}) {
