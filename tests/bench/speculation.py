@@ -105,9 +105,12 @@ def run(options: argparse.Namespace, routers: dict[str, Router]) -> None:
     def load(streams: int, prompt: int, output: int, temperature: float) -> Callable[[Router, int], float]:
         flags = [f"--num-prompts={streams}", f"--input-len={prompt}", f"--output-len={options.steps or output}"]
         flags += [f"--temperature={temperature}"]
-        return lambda router, seed: float(
-            1000 * streams / bench(options.bin_dir, router.url, [*flags, f"--seed={seed}"])[figure]
-        )
+
+        def speed(router: Router, seed: int) -> float:
+            result = bench(options.bin_dir, router.url, [*flags, f"--seed={seed}"])
+            return float(result["output_throughput"] if options.whole else 1000 * streams / result[figure])
+
+        return speed
 
     if options.case in ("edit", "prose"):
         tasks = EDITS if options.case == "edit" else QUESTIONS
@@ -141,6 +144,7 @@ def main() -> None:
     parser.add_argument("--context", type=int, default=4096, help="for verify")
     parser.add_argument("--steps", type=int, help="the tokens of each random prompt's answer")
     parser.add_argument("--streams", type=int, nargs="+", help="for crowd and verify")
+    parser.add_argument("--whole", action="store_true", help="all tokens over all the time, not the median stream's")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--worker-flags", type=shlex.split, default=[])
     options = parser.parse_args()
