@@ -11,8 +11,22 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-# Making a client costs more than most requests do. It keeps no connection, since its servers come and go.
-HTTP = httpx.Client(timeout=120, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0))
+
+class OwnConnections(httpx.BaseTransport):
+    """A new connection for each request, since the tests' servers come and go.
+
+    Each also has its own pool. In a shared one, a thread may close a connection that another has just been given
+    (encode/httpcore#1110).
+    """
+
+    _TLS = httpx.create_ssl_context()  # Making one costs more than most requests do.
+
+    def handle_request(self, request):
+        pool = httpx.HTTPTransport(verify=self._TLS, limits=httpx.Limits(max_keepalive_connections=0))
+        return pool.handle_request(request)
+
+
+HTTP = httpx.Client(timeout=120, transport=OwnConnections())
 
 
 def wait_for(condition, what="a condition", seconds=120):
