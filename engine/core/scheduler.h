@@ -129,7 +129,7 @@ class Scheduler {
   // scheduler_drafts.cc: speculation.
   int streams() const { return static_cast<int>(running_.size() - remote_.size()); }
   bool MustAwaitTokens() const;
-  bool CanRollBack(const Sequence& sequence) const;
+  bool IsStraggler(const Sequence& sequence) const;
   bool AddGuesses(StepBuilder& step);
   void CommitGuesses(std::span<const SampledToken> draws);
   bool GrowForDrafts(Sequence& sequence, int positions);

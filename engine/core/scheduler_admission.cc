@@ -20,7 +20,7 @@ std::optional<StepPlan> Scheduler::Schedule(Instant now) {
   std::vector<SequencePtr> behind;
   for (const auto& [rank, sequence] : running_) {
     if (sequence->is_decoding()) {
-      Offer(sequence, step);
+      if (!IsStraggler(*sequence)) Offer(sequence, step);
     } else if (sequence->unscheduled() > 0) {
       behind.push_back(sequence);
     }

@@ -18,27 +18,30 @@ bool Scheduler::MustAwaitTokens() const {
   if (!options_.speculation.is_on() || in_flight_.empty()) return false;
   if (in_flight_.back().is_guessing) return speculator_.AwaitsGuesses();
   const bool pays = speculator_.AwaitsTokens(streams());
+  const bool awaits_straggler = speculator_.AwaitsStraggler(streams());
   return std::ranges::any_of(in_flight_.back().runs, [&](const LaunchedStep::Run& run) {
     const Sequence& sequence = *run.sequence;
     if (run.drawers.empty() || sequence.job->route.for_peer) return false;
-    return (pays && Speculator::IsPromising(sequence)) || (!run.drafts.empty() && !CanRollBack(sequence));
+    return (pays && Speculator::IsPromising(sequence)) || (awaits_straggler && IsStraggler(sequence));
   });
 }
 
-// False if its next step would differ by more than its place: near max_tokens or min_tokens.
-bool Scheduler::CanRollBack(const Sequence& sequence) const {
+// True if its next step would differ by more than its place, should a draft in flight fall: near max_tokens
+// or min_tokens.
+bool Scheduler::IsStraggler(const Sequence& sequence) const {
+  if (sequence.drafts_in_flight().empty()) return false;
   const int min_tokens = sequence.job->request.sampling.min_tokens;
   const int least_generated = sequence.generated_tokens() - static_cast<int>(sequence.drafts.size());
   const int most_generated = sequence.generated_tokens() + options_.speculation.max_tokens;
-  return sequence.known_tokens() < sequence.job->max_positions() &&
-         (least_generated >= min_tokens || most_generated < min_tokens);
+  return sequence.known_tokens() >= sequence.job->max_positions() ||
+         (least_generated < min_tokens && most_generated >= min_tokens);
 }
 
 bool Scheduler::AddGuesses(StepBuilder& step) {
   if (!options_.speculation.has_model()) return false;
   std::vector<Sequence*> streams;
   for (const auto& [rank, sequence] : running_) {
-    if (sequence->is_decoding()) streams.push_back(sequence.get());
+    if (sequence->is_decoding() && !IsStraggler(*sequence)) streams.push_back(sequence.get());
   }
   for (Sequence* const sequence : speculator_.ChooseToGuess(streams, guessing_steps_)) {
     // Room for the guess's own row too, without which it could not be checked.

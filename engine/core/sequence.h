@@ -85,7 +85,7 @@ struct Sequence {
   int filtered = 0;                           // The generated tokens that the filter has been sent.
   std::unique_ptr<Drafter::Context> drafter;  // With speculation, from its first use on.
   int unguessed = 0;                          // Its tokens since the last that was guessed.
-  int streak = 0;                             // And since the last that was not.
+  int streak = 0;                             // And since the last that was not worth a draft.
   std::vector<Guess> guesses;                 // Of the tokens after `tokens`.
   int looked_up_at = 0;                       // How many tokens it had when `drafter` was last asked.
   int guessed = 0;                            // A model's guesses that have been launched for its next step.

@@ -41,7 +41,7 @@ Speculator::Speculator(Options options, int most_rows)
     : options_(std::move(options)),
       most_rows_(most_rows),
       any_guess_{0.7, kPriorWeight},
-      waiting_gain_(any_guess_),
+      waiting_gain_{0.25, kPriorWeight},
       idle_share_{0, kPriorWeight} {
   for (int support = kMaxSupport; support >= 1; --support)
     records_[RecordFor(support)] = {support / (support + kEvenSupport), kPriorWeight};
@@ -72,8 +72,8 @@ bool Speculator::ShouldGuess(int streams) const {
 // A model reads its tokens on the device. A Drafter that has not seen the last ones must guess those too.
 bool Speculator::AwaitsTokens(int streams) const {
   if (options_.has_model()) return AwaitsGuesses() && ShouldGuess(streams);
-  return options_.may_wait && MayDraft(streams) &&
-         (!options_.adapts || waiting_gain_.mean > idle_share_.mean);
+  const bool pays = (1 + waiting_gain_.mean) * (1 - idle_share_.mean) > 1;
+  return options_.may_wait && MayDraft(streams) && (pays || !options_.adapts);
 }
 
 void Speculator::NoteTimes(const StepResult& result, bool waited) {
@@ -159,12 +159,27 @@ Speculator::Proposal Speculator::Propose(Sequence& sequence, int count) {
   return proposal;
 }
 
+int Speculator::CountWorthARow(std::span<const Candidate> candidates, int streams) const {
+  const int tile = options_.tile_rows;
+  int rows = streams;
+  double tokens = streams;
+  // The last tile that a draft began, and the tokens that the step must give for it to pay.
+  int tile_start = rows;
+  double enough_tokens = 0;
+  for (const Candidate& candidate : candidates) {
+    const double price = Threshold(tokens, rows);
+    if (candidate.chance <= price) break;
+    if (rows % tile == 0) {
+      tile_start = rows;
+      enough_tokens = tokens + price * tile;
+    }
+    tokens += candidate.chance;
+    ++rows;
+  }
+  return (tokens >= enough_tokens ? rows : tile_start) - streams;
+}
+
 std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> streams) {
-  struct Candidate {
-    double chance = 0;  // That it and those before it are right.
-    size_t stream = 0;
-    TokenId token = 0;
-  };
   std::vector<Candidate> candidates;
   for (size_t stream = 0; stream < streams.size(); ++stream) {
     Sequence& sequence = *streams[stream];
@@ -176,14 +191,10 @@ std::vector<std::vector<TokenId>> Speculator::Choose(std::span<Sequence* const> 
   // A stream's chances never rise, so its drafts stay in order.
   std::ranges::stable_sort(candidates, std::greater(), &Candidate::chance);
 
+  candidates.resize(CountWorthARow(candidates, static_cast<int>(streams.size())));
+
   std::vector<std::vector<TokenId>> drafts(streams.size());
-  int rows = static_cast<int>(streams.size());
-  double tokens = rows;
-  for (const Candidate& candidate : candidates) {
-    if (candidate.chance <= Threshold(tokens, rows++)) break;
-    tokens += candidate.chance;
-    drafts[candidate.stream].push_back(candidate.token);
-  }
+  for (const Candidate& candidate : candidates) drafts[candidate.stream].push_back(candidate.token);
   return drafts;
 }
 
@@ -205,11 +216,13 @@ void Speculator::ObserveLookup(Sequence& sequence, TokenId token, int streams) {
   }
   ++sequence.unguessed;
   const bool hit = !guesses.empty() && guesses.front().token == token;
-  // Looking ahead loses the first step of each run of right guesses, and no more.
-  const bool is_in_first_step = sequence.streak < std::min(options_.max_tokens, most_rows_ / streams - 1);
   const bool was_worth_a_row = hit && HitRate(guesses.front()) > Threshold(streams, streams);
-  waiting_gain_.Add(was_worth_a_row && is_in_first_step ? 1 : 0);
-  sequence.streak = hit ? sequence.streak + 1 : 0;
+  const int earlier = std::exchange(sequence.streak, was_worth_a_row ? sequence.streak + 1 : 0);
+  // Had the host waited, a step would have ended with this token, unless that was a draft which stood.
+  const int drafts = std::clamp(most_rows_ / streams - 1, 0, options_.max_tokens);
+  if (was_worth_a_row && earlier % (drafts + 1) < drafts) return;
+  // Looking ahead loses the first step of each run of right guesses, and no more.
+  waiting_gain_.Add(earlier > 0 && earlier <= drafts ? 1 : 0);
 }
 
 void Speculator::Observe(Sequence& sequence, TokenId token, int streams) {

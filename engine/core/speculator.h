@@ -24,6 +24,8 @@ class Speculator {
     bool adapts = true;                // Otherwise every guess gets a row, if there is room.
     // A step is taken to cost this many rows, for reading the weights, and then its own.
     double fixed_rows = 0;
+    // Rows are computed in tiles of this many, so a draft that begins a tile costs all of it.
+    int tile_rows = 1;
     // For benchmarks: the chance that a draft is taken, whatever the model drew. It makes the answers wrong.
     std::optional<double> synthetic_acceptance;
     // With a drafting model, what a step of its guesses costs, as a share of one of the target's.
@@ -44,7 +46,9 @@ class Speculator {
   // promising. Likewise for a model's guesses, whose confidence says whether to go deeper.
   bool AwaitsTokens(int streams) const;
   bool AwaitsGuesses() const { return options_.may_wait && options_.adapts; }
-  // After every step, with whether it did.
+  // Whether all should wait for a stream that cannot go on without its tokens. If not, it sits a step out.
+  bool AwaitsStraggler(int streams) const { return !options_.adapts || idle_share_.mean * streams < 1; }
+  // After every step, with whether it waited.
   void NoteTimes(const StepResult& result, bool waited);
   // False if its guesses have lately been wrong or missing, which is counted only if it adapts.
   static bool IsPromising(const Sequence& sequence);
@@ -75,6 +79,12 @@ class Speculator {
     double chance = 1;
   };
 
+  struct Candidate {
+    double chance = 0;  // That it and those before it are right.
+    size_t stream = 0;
+    TokenId token = 0;
+  };
+
   int MostDrafts(const Sequence& sequence) const;
   double HitRate(const Guess& guess) const;
   void LookUp(Sequence& sequence, int count);
@@ -82,6 +92,8 @@ class Speculator {
   Proposal Propose(Sequence& sequence, int count);
   // The chance of being accepted that one more draft needs, in a step that is expected to give `tokens`.
   double Threshold(double tokens, double rows) const;
+  // How many of the candidates, the likeliest first, should join a step of so many streams.
+  int CountWorthARow(std::span<const Candidate> candidates, int streams) const;
   // What a step of guesses costs, in rows of the target.
   double GuessingRows(double streams) const { return options_.model_cost * (options_.fixed_rows + streams); }
   bool ShouldGuess(int streams) const;
@@ -92,10 +104,8 @@ class Speculator {
   int most_rows_;
   std::array<Average, 8> records_;  // Hit rates, by support, in widening steps.
   Average any_guess_;
-  // Waiting pays while the share of tokens that only it would have given exceeds the share of a step for
-  // which it idles the device.
-  Average waiting_gain_;
-  Average idle_share_;
+  Average waiting_gain_;          // The steps that a stream saves by waiting, for each that it takes.
+  Average idle_share_;            // Of a step that waited.
   int64_t unguessed_tokens_ = 0;  // Of all streams, since the model last guessed.
   std::minstd_rand dice_;
 };

@@ -12,7 +12,7 @@
 namespace baton {
 
 struct SpeculativeConfig {
-  // Lacks `fixed_rows` and `model_cost`, which depend on the device and the models.
+  // Lacks the costs of rows and of guesses, which depend on the device and the models.
   Speculator::Options options;
 
   // For a method that drafts with a model.

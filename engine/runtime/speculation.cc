@@ -18,6 +18,7 @@ absl::Status Speculation::Read(const EngineOptions& options, bool on_gpu) {
         "--speculative-config: the synthetic method gives wrong answers, so it needs --load-format dummy");
   // About how many rows are computed in the time that the weights take to read.
   config_.options.fixed_rows = on_gpu ? 128 : 6;
+  config_.options.tile_rows = on_gpu ? 64 : 1;
   // A GPU would idle between a model's guesses for about as long as one takes.
   if (on_gpu && config_.create_model != nullptr) config_.options.may_wait = false;
   if (config_.model.empty()) {

@@ -98,7 +98,8 @@ class Simulation {
                        .generated_differs = generated_differs_,
                        .pages_state = may_speculate_,
                        .speculation = DrawSpeculation(),
-                       .guesses_miss_one_in = world_.Between(0, 6)},
+                       .guesses_miss_one_in = world_.Between(0, 6),
+                       .idles_long = may_speculate_ && world_.OneIn(2)},
             .step_seconds = world_.Seconds(0.005, 0.1),
             .read_seconds = world_.Seconds(0.001, world_.OneIn(2) ? 0.8 : 0.05),
             .copy_seconds = world_.Seconds(0.001, world_.OneIn(3) ? 0.5 : 0.02),
@@ -111,6 +112,7 @@ class Simulation {
     Speculator::Options options = {.max_tokens = world_.Between(1, 12),
                                    .adapts = world_.OneIn(2),
                                    .fixed_rows = 6,
+                                   .tile_rows = world_.Between(1, 4),
                                    .may_wait = world_.OneIn(2)};
     if (world_.OneIn(2)) {
       options.model_cost = 0.05;

@@ -1,6 +1,8 @@
 // The production WorkerCore, with a fake model in place of its back end.
 #pragma once
 
+#include <chrono>
+
 #include "engine/core/worker_core.h"
 #include "tests/support/fake/fake_model.h"
 
@@ -21,6 +23,7 @@ struct FakeWorker {
     bool pages_state = false;
     Speculator::Options speculation;
     int guesses_miss_one_in = 0;  // With a drafting model. 0 is never.
+    bool idles_long = false;      // Its steps say that the device idled for most of their time.
 
     KvLayout Layout() const { return FakeModel::Layout(kv_tokens, max_sequences, pages_state); }
     StepLimits Limits() const {
@@ -43,6 +46,8 @@ struct FakeWorker {
               .peer_timeout_seconds = options.peer_timeout_seconds}),
         model(options.Layout(), options.Limits(), options.generated_differs, options.host_tokens) {
     model.SpoilOneGuessIn(options.guesses_miss_one_in);
+    if (options.idles_long)
+      model.ReportTimes(std::chrono::microseconds(100), std::chrono::microseconds(2000));
   }
 
   WorkerCore core;

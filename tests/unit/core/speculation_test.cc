@@ -213,6 +213,66 @@ TEST(SpeculationTest, ALookupThatIsAlwaysRightNeedNotWait) {
   EXPECT_GT(overlapped, 540);
 }
 
+TEST_P(AnyMethodTest, AStreamNearALimitHoldsUpTheOthersOnlyWhileWaitingIsCheap) {
+  if (may_wait()) GTEST_SKIP() << "it has other reasons to wait";
+  const auto times_alone = [](bool idles_long) {
+    FakeCluster::Options options =
+        Speculating(6, /*adapts=*/true, {.kv_tokens = 2048, .max_step_tokens = 64, .idles_long = idles_long});
+    options.speculation.fixed_rows = 128;
+    FakeCluster cluster(options);
+    std::vector<std::pair<RequestId, Request>> sent;
+    for (int i = 0; i < 200; ++i) {
+      Request request = MakeRequest(5, 20 + i % 23, i);
+      request.sampling.min_tokens = i % 19;
+      request.sampling.stop_token_ids = {3};
+      sent.emplace_back(cluster.Submit(request, /*split=*/false), request);
+    }
+    int alone = 0;
+    while (cluster.Step()) alone += cluster.decode().steps.size() == 1 ? 1 : 0;
+    for (const auto& [id, request] : sent) ExpectRightAnswer(cluster.reply(id), request);
+    EXPECT_GT(cluster.reply(sent[100].first).drafted.accepted_tokens, 0);
+    ExpectClean(cluster);
+    return alone;
+  };
+  EXPECT_LT(10 * times_alone(/*idles_long=*/true), times_alone(/*idles_long=*/false));
+}
+
+TEST_P(AnyMethodTest, DraftsBeginATileOfRowsOnlyIfTheyPayForAllOfIt) {
+  const auto most_rows = [](int tile_rows, int max_tokens) {
+    FakeCluster::Options options = Speculating(kNeverMisses, /*adapts=*/true);
+    options.speculation.tile_rows = tile_rows;
+    options.speculation.max_tokens = max_tokens;
+    FakeCluster cluster(options);
+    cluster.Submit(MakeRequest(1, 250), /*split=*/false);
+    size_t most = 0;
+    while (cluster.Step()) {
+      for (const StepPlan& step : cluster.decode().steps) most = std::max(most, step.tokens.size());
+    }
+    return most;
+  };
+  EXPECT_EQ(most_rows(1, 4), 5);
+  EXPECT_EQ(most_rows(4, 4), 4);
+  EXPECT_EQ(most_rows(4, 7), 8);
+}
+
+TEST(SpeculationTest, WaitingIsWorthOneStepForEachRunOfRightGuesses) {
+  // Of every ten tokens, five are guessed. Waiting gives four of them sooner, but saves one step in six.
+  const auto half_right = [](const Request& request, int choice) {
+    std::vector<SampledToken> answer = FakeModel::Answer(request, choice, false);
+    for (size_t i = 0; i < answer.size(); ++i) answer[i].token += i % 10 < 5 ? 0 : 1;
+    return answer;
+  };
+  for (const int idle : {5, 40}) {
+    FakeCluster::Options options =
+        Drafting(kNeverMisses, /*adapts=*/true, {.kv_tokens = 1024, .max_model_len = 1024});
+    options.speculation.drafter = MakeKnowingDrafter(half_right, kNeverMisses);
+    options.speculation.fixed_rows = 128;
+    FakeCluster cluster(options);
+    cluster.decode().model.ReportTimes(std::chrono::microseconds(100), std::chrono::microseconds(idle));
+    EXPECT_EQ(ShareOfStepsAlone(cluster) > 0.5, idle == 5);
+  }
+}
+
 TEST_P(AnyMethodTest, DraftsGrowFewerAsStreamsGrowMany) {
   const auto drafts_per_token = [](int streams) {
     FakeCluster cluster(
