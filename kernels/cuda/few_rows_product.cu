@@ -1,7 +1,5 @@
 // The order of additions forbids splitting the inputs, so the outputs are split finely instead. A block
-// streams its weights through a ring in shared memory. While the small kernels between two products run, the
-// memory would be idle: so a block starts before they have ended, and fills its ring. Prefetching further,
-// into the L2 cache, is slower: those kernels' own reads then queue behind it.
+// streams its weights through a ring in shared memory. It serves GPUs before Hopper, and is tested on Hopper.
 #include "kernels/cuda/async_copy.cuh"
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/few_rows_product.h"
@@ -16,10 +14,6 @@ constexpr int kOutputsPerBlock = 32;
 // A stage of the ring holds this many inputs of each of the block's weight rows, and then of each input row.
 constexpr int kStageInputs = 512;
 constexpr int kStages = 3;
-// The next kernel may start when a block has this many stages to go. With more rows, the kernels that follow
-// are longer.
-template <int kRowTiles>
-constexpr int kLeadStages = kRowTiles == 1 ? 1 : 4;
 
 // The weights are a tensor core's first operand, and a tile of input rows is its second.
 constexpr int kOutputsPerWarp = 16;
@@ -139,7 +133,6 @@ __global__ void __launch_bounds__(kThreads, 2) FewRowsProduct(const __grid_const
   }
 
   for (int stage = 0; stage < stages; ++stage) {
-    if (stage + kLeadStages<kRowTiles> >= stages) LetNextKernelStart();
     WaitForCopyGroups<kStages - 2>();
     __syncthreads();
     if (!fetches) {
