@@ -169,9 +169,13 @@ cudaError_t LaunchBoth(const DecodeAttentionParams& params, Stream stream) {
 cudaError_t LaunchDecodeAttention(const DecodeAttentionParams& params, Stream stream) {
   return WithWidthFor(params.attention.heads.head_dim, [&](auto width) {
     const KvFormat format = params.attention.cache.format;
-    // A warp's columns must be whole chunks of FP8.
+    // A warp's columns must be whole chunks of what is stored.
     if constexpr (width % (16 * kAttentionWarps) == 0) {
       if (format == KvFormat::kFp8) return LaunchBoth<width, TileForm::kFp8>(params, stream);
+    }
+    if constexpr (width % (32 * kAttentionWarps) == 0) {
+      if (format == KvFormat::kNvfp4 && params.attention.heads.head_dim == width)
+        return LaunchBoth<width, TileForm::kNvfp4>(params, stream);
     }
     return format == KvFormat::kBf16 ? LaunchBoth<width, TileForm::kBf16>(params, stream)
                                      : LaunchBoth<width, TileForm::kWidened>(params, stream);

@@ -3,7 +3,10 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
+#include "kernels/cuda/nvfp4_tile.cuh"
+#include "kernels/cuda/plain_tile.cuh"
 #include "kernels/cuda/tile_stream.cuh"
 
 namespace baton::cuda {
@@ -43,12 +46,12 @@ struct Fold {
 // in the same order, so that a lane's are neighbours.
 struct ColumnOrder {
   int pairs_each = 0;
-  bool is_fp8 = false;
+  int run = 1;  // The pairs that are neighbours in a row too. A power of two.
 
   // The first column of pair `n` of owner number `owner`.
   __device__ int ColumnOf(int owner, int n) const {
-    return owner / 4 * pairs_each * 8 +
-           (is_fp8 ? n / 2 * 16 + owner % 4 * 4 + n % 2 * 2 : n * 8 + owner % 4 * 2);
+    const int in_run = n & (run - 1);
+    return (owner / 4 * pairs_each + n - in_run) * 8 + (owner % 4 * run + in_run) * 2;
   }
 };
 
@@ -65,14 +68,14 @@ __device__ float* LargestScores(int query) {
 template <int kWidth, int kQueryTiles, TileForm kForm>
 class PieceSoftmax {
   using QueryRows = SharedRows<kWidth>;
-  using Rows = TileRows<kWidth, kForm>;
+  using Tile = std::conditional_t<kForm == TileForm::kNvfp4, Nvfp4Tile<kWidth>, PlainTile<kWidth, kForm>>;
   static constexpr int kKeysPerWarp = kTileTokens / kAttentionWarps;
   static constexpr bool kIsFp8 = kForm == TileForm::kFp8;
 
  public:
   static constexpr int kSlots = 2 * kQueryTiles;
   static constexpr int kColumnTiles = kWidth / 8 / kAttentionWarps;
-  static constexpr ColumnOrder kOrder = {kColumnTiles, kIsFp8};
+  static constexpr ColumnOrder kOrder = {kColumnTiles, PackingOf(kForm)};
 
   __device__ PieceSoftmax(const AttentionParams& params, const QueryGroup& group)
       : params_(params), group_(group), shared_keys_(params, group) {
@@ -82,13 +85,11 @@ class PieceSoftmax {
 
   static __device__ int QueryOf(int slot) { return slot * 8 + Lane() / 4; }
   static __device__ int Owner() { return Warp() * 4 + Lane() % 4; }
-  static __device__ int ColumnOf(int n) { return ColumnOrder{kColumnTiles, kIsFp8}.ColumnOf(Owner(), n); }
+  static __device__ int ColumnOf(int n) { return ColumnOrder{kOrder}.ColumnOf(Owner(), n); }
 
   // Every thread of the block takes a tile through these three steps, with a barrier between them.
 
   __device__ void Score(const TileView& tile) {
-#pragma unroll
-    for (int i = 0; i < 4 * kSlots; ++i) score(i / 4, i % 4) = 0;
     MultiplyKeys(tile);
 #pragma unroll
     for (auto& scores : scores_) CapScores(params_, scores);
@@ -121,21 +122,26 @@ class PieceSoftmax {
     constexpr uint32_t kTwoOnes = 0x3f803f80;
 #pragma unroll
     for (int warp = 0; warp < kAttentionWarps; warp += 2) {
-      Weights weights;
+      uint32_t weights[kQueryTiles][2][4];  // Of 32 tokens, which came from two warps.
 #pragma unroll
       for (int i = 0; i < 2 * kQueryTiles; ++i) {
         const uint4 stored = WeightsOf(tile, i / 2, warp + i % 2);
         std::memcpy(weights[i / 2][i % 2], &stored, sizeof(stored));
         MultiplyAdd(weight_[i / 2], weights[i / 2][i % 2], kTwoOnes, kTwoOnes);
       }
-      MultiplyValues(tile, warp * kKeysPerWarp, weights);
+      Tile::ForValues(tile.values, warp * kKeysPerWarp, Warp(),
+                      [&](int step, int n, uint32_t low, uint32_t high) {
+#pragma unroll
+                        for (int i = 0; i < kQueryTiles; ++i)
+                          MultiplyAdd(sums_[i][n], weights[i][step], low, high);
+                      });
     }
   }
 
   // Returns the slot's result, and starts its next piece.
   __device__ Piece<kColumnTiles> Take(int slot) {
     Piece<kColumnTiles> piece{largest_[slot], weight(slot)};
-    const float inverse_weight = piece.weight > 0 ? __fdividef(1, piece.weight) : 0;
+    const float inverse_weight = piece.weight > 0 ? __fdividef(1, piece.weight) * Tile::kUnit : 0;
     largest_[slot] = kNoScore;
     weight(slot) = 0;
 #pragma unroll
@@ -147,8 +153,6 @@ class PieceSoftmax {
   }
 
  private:
-  using Weights = uint32_t[kQueryTiles][2][4];  // Of 32 tokens, which came from two warps.
-
   static __device__ int Warp() { return threadIdx.x / kWarpSize; }
 
   __device__ float& score(int slot, int i) { return scores_[slot / 2][i / 2][slot % 2 * 2 + i % 2]; }
@@ -165,17 +169,17 @@ class PieceSoftmax {
 
   // Weights replace the tile's keys. With room of their own, one block fewer would fit a multiprocessor.
   static __device__ uint4& WeightsOf(const TileView& tile, int query_tile, int warp) {
-    static_assert(kQueryTiles * kAttentionThreads * sizeof(uint4) <= kTileTokens * Rows::kRowBytes);
-    auto* weights = static_cast<uint4*>(__cvta_shared_to_generic(tile.keys));
+    static_assert(kQueryTiles * kAttentionThreads * sizeof(uint4) <=
+                  kTileTokens * TileRows<kWidth, kForm>::kRowBytes);
+    uint4* weights = &SharedAt<uint4>(tile.keys);
     return weights[query_tile * kAttentionThreads + warp * kWarpSize + Lane()];
   }
 
   __device__ void MultiplyKeys(const TileView& tile) {
     const uint32_t query_offset = QueryRows::Offset(Lane() % 16, Lane() / 16);
-    const uint32_t key_offset =
-        Rows::Offset(Warp() * kKeysPerWarp + Lane() % 8 + Lane() / 16 * 8, Lane() / 8 % 2);
-    // With 16 values of the warp's keys, from the queries' `chunk` on.
-    const auto multiply = [&](int chunk, uint4 keys) {
+#pragma unroll
+    for (int i = 0; i < 4 * kSlots; ++i) score(i / 4, i % 4) = 0;
+    Tile::ForKeys(tile.keys, Warp() * kKeysPerWarp, [&](int chunk, uint4 keys) {
 #pragma unroll
       for (int i = 0; i < kQueryTiles; ++i) {
         uint32_t queries[4];
@@ -183,18 +187,9 @@ class PieceSoftmax {
         MultiplyAdd(scores_[i][0], queries, keys.x, keys.y);
         MultiplyAdd(scores_[i][1], queries, keys.z, keys.w);
       }
-    };
+    });
 #pragma unroll
-    for (int chunk = 0; chunk < Rows::kChunks; chunk += 2) {
-      uint32_t keys[4];
-      LoadMatrices(keys, tile.keys + Rows::Move(key_offset, 0, chunk));
-      if constexpr (kIsFp8) {
-        multiply(2 * chunk, WidenFp8({keys[0], keys[2]}));
-        multiply(2 * chunk + 2, WidenFp8({keys[1], keys[3]}));
-      } else {
-        multiply(chunk, {keys[0], keys[1], keys[2], keys[3]});
-      }
-    }
+    for (int i = 0; i < 4 * kSlots; ++i) score(i / 4, i % 4) *= Tile::kUnit;
   }
 
   __device__ void Mask(int first_key) {
@@ -218,37 +213,6 @@ class PieceSoftmax {
       weight(slot) *= shrink;
 #pragma unroll
       for (int i = 0; i < 2 * kColumnTiles; ++i) sum(slot, i) *= shrink;
-    }
-  }
-
-  __device__ void MultiplyValues(const TileView& tile, int first_token, const Weights& weights) {
-    constexpr int kChunks = Rows::kChunks / kAttentionWarps;
-    constexpr int kBatch = kChunks < 8 ? kChunks : 8;
-    const auto multiply = [&](int step, int n, uint32_t low, uint32_t high) {
-#pragma unroll
-      for (int i = 0; i < kQueryTiles; ++i) MultiplyAdd(sums_[i][n], weights[i][step], low, high);
-    };
-#pragma unroll
-    for (int start = 0; start < kChunks; start += kBatch) {
-      uint32_t values[kBatch][4];
-#pragma unroll
-      for (int n = 0; n < kBatch; ++n) {
-        LoadMatricesTransposed(
-            values[n], tile.values + Rows::Offset(first_token + Lane(), Warp() * kChunks + start + n));
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * kBatch; ++i) {
-        const int step = i / kBatch;
-        const int n = start + i % kBatch;
-        const uint32_t low = values[i % kBatch][2 * step];
-        const uint32_t high = values[i % kBatch][2 * step + 1];
-        if constexpr (kIsFp8) {
-          multiply(step, 2 * n, WidenFp8Pair<0, 2>(low), WidenFp8Pair<0, 2>(high));
-          multiply(step, 2 * n + 1, WidenFp8Pair<1, 3>(low), WidenFp8Pair<1, 3>(high));
-        } else {
-          multiply(step, n, low, high);
-        }
-      }
     }
   }
 

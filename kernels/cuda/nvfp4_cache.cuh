@@ -43,20 +43,35 @@ __device__ inline uint32_t Nvfp4Codes(const Chunk& chunk, Fp8 scale, float globa
   return codes;
 }
 
+// A word's four pairs of codes as bf16, but 2^126 times too small: a magnitude straddles the exponent's end.
+__device__ inline uint4 SpreadNvfp4(uint32_t codes) {
+  // The product makes two copies, one with the magnitude in its place and one with the sign.
+  const auto spread = [](uint32_t bits, int at) {
+    return (bits & 0x000f000f << at) * (0x1040 >> at) & 0x81c081c0;
+  };
+  return {spread(codes, 0), spread(codes, 4), spread(codes >> 8, 0), spread(codes >> 8, 4)};
+}
+
+__device__ inline uint4 MultiplyPairs(uint4 pairs, uint32_t factors) {
+  return {MultiplyPair(pairs.x, factors), MultiplyPair(pairs.y, factors), MultiplyPair(pairs.z, factors),
+          MultiplyPair(pairs.w, factors)};
+}
+
 // Codes times their scale, which bf16 holds exactly. Whatever the bytes were, the result is finite.
 __device__ inline uint4 WidenNvfp4(uint32_t codes, Fp8 scale) {
-  const auto times = [](uint32_t pair, uint32_t factors) {
-    constexpr uint32_t kMinusZeros = 0x80008000;
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(kMinusZeros));
-    return pair;
-  };
-  // A code's magnitude straddles the end of the exponent. A product then moves the bias from 1 to 127.
-  const auto widen = [&, scales = WidenNvfp4Scale(scale)](int pair) {
-    constexpr uint32_t kTwoTo126 = 0x7e807e80;
-    const uint32_t top = codes << (12 - 4 * pair);
-    return times(times((top & 0x80008000) | (top >> 6 & 0x01c001c0), kTwoTo126), scales);
-  };
-  return {widen(0), widen(1), widen(2), widen(3)};
+  return MultiplyPairs(MultiplyPairs(SpreadNvfp4(codes), PairOfTwoTo(126)), WidenNvfp4Scale(scale));
+}
+
+// One product for each pair does as well, if the result may be smaller by this factor.
+inline constexpr float kNvfp4Shrinkage = 0x1p8F;
+
+// From the two scales in the low bytes of `scales`.
+__device__ inline uint32_t Nvfp4Factors(uint32_t scales) {
+  return MultiplyPair(WidenFp8Pair<0, 1>(scales), PairOfTwoTo(118));
+}
+
+__device__ inline uint4 ShrunkNvfp4(uint32_t codes, uint32_t factors) {
+  return MultiplyPairs(SpreadNvfp4(codes), factors);
 }
 
 }  // namespace baton::cuda

@@ -41,9 +41,10 @@ struct StagedTokens {
       for (int i = 0; i < kBatch; ++i) {
         const unsigned index = (first + i) * kWarpSize + Lane();
         const unsigned value = index * kChunkValues - index / kChunks * (kWidth - head_dim);
-        loaded[i] = kFormat == KvFormat::kFp8 ? LoadSharedPair(staging + value)
-                                              : uint2{At<uint32_t>(staging + Nvfp4CodesAt(value)),
-                                                      At<uint8_t>(staging + Nvfp4ScaleAt(value, head_dim))};
+        loaded[i] = kFormat == KvFormat::kFp8
+                        ? LoadSharedPair(staging + value)
+                        : uint2{SharedAt<uint32_t>(staging + Nvfp4CodesAt(value)),
+                                SharedAt<uint8_t>(staging + Nvfp4ScaleAt(value, head_dim))};
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -55,12 +56,6 @@ struct StagedTokens {
       }
     }
     __syncwarp();
-  }
-
- private:
-  template <typename T>
-  static __device__ T At(uint32_t address) {
-    return *static_cast<const T*>(__cvta_shared_to_generic(address));
   }
 };
 

@@ -12,6 +12,11 @@ __device__ inline uint32_t SharedBase() {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
 
+template <typename T>
+__device__ T& SharedAt(uint32_t address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 // sums (16 x 8, fp32) += a (16 x 16, bf16) x b (16 x 8, bf16). With row = lane / 4 and column = lane % 4 * 2,
 // a lane holds sums (row, column), (row, column + 1) and the same of row + 8.
 __device__ inline void MultiplyAdd(float (&sums)[4], const uint32_t (&a)[4], uint32_t b_low,

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/cuda/nvfp4_tile.cuh"
 
 namespace baton::cuda {
 
@@ -13,11 +14,17 @@ enum class TileForm : uint8_t {
   // As it is stored, to be widened in registers. ldmatrix gives a lane four neighbours of a key's 16 values,
   // so the queries' values are put in the order in which a tensor core takes those.
   kFp8,
+  kNvfp4,  // Likewise, as in nvfp4_tile.cuh.
 };
 
-// A tile's keys, or its values. Two FP8 values stand for one.
+// The values that take the place of one bf16 in shared memory.
+__host__ __device__ constexpr int PackingOf(TileForm form) {
+  return form == TileForm::kNvfp4 ? 4 : form == TileForm::kFp8 ? 2 : 1;
+}
+
+// A tile's keys, or its values.
 template <int kWidth, TileForm kForm>
-using TileRows = SharedRows<kForm == TileForm::kFp8 ? kWidth / 2 : kWidth>;
+using TileRows = SharedRows<kWidth / PackingOf(kForm)>;
 
 // One tile, ready in shared memory.
 struct TileView {
@@ -36,11 +43,13 @@ class TileStream {
   using Staged = StagedTokens<kWidth>;
   static constexpr bool kIsWidened = kForm == TileForm::kWidened;
   static constexpr bool kIsFp8 = kForm == TileForm::kFp8;
-  static constexpr int kStages = (kWidth <= 256 ? 2 : 1) * (kIsFp8 ? 2 : 1);
+  static constexpr bool kIsNvfp4 = kForm == TileForm::kNvfp4;
+  static constexpr bool kIsPacked = PackingOf(kForm) > 1;
+  static constexpr int kStages = (kWidth <= 256 ? 2 : 1) * (kIsPacked ? 2 : 1);
   // With a stage to spare, one barrier both hands a tile over and frees the one before.
-  static constexpr int kAhead = kIsFp8 ? kStages - 1 : kStages;
+  static constexpr int kAhead = kIsPacked ? kStages - 1 : kStages;
   static constexpr int kQueryBytes = kQueries * QueryRows::kRowBytes;
-  static constexpr int kKeyBytes = kTileTokens * Rows::kRowBytes;
+  static constexpr int kKeyBytes = kIsNvfp4 ? Nvfp4Tile<kWidth>::kBytes : kTileTokens * Rows::kRowBytes;
 
  public:
   static constexpr int kSharedBytes = kQueryBytes + (kIsWidened ? 2 + kStages : 2 * kStages) * kKeyBytes;
@@ -82,9 +91,9 @@ class TileStream {
         fetch(tile + kAhead);
       }
       __syncthreads();
-      if constexpr (kIsFp8) fetch(tile + kAhead);
+      if constexpr (kIsPacked) fetch(tile + kAhead);
       visit(TileView{tile, SharedBase(), KeysOf(tile), KeysOf(tile) + kKeyBytes});
-      if (!kIsFp8 || tile + 1 == end) __syncthreads();
+      if (!kIsPacked || tile + 1 == end) __syncthreads();
       if constexpr (kForm == TileForm::kBf16) fetch(tile + kAhead);
     }
   }
@@ -162,11 +171,20 @@ class TileStream {
     for (int turn = 0; turn < kTurns; ++turn) {
       const int i = turn * kAttentionThreads + threadIdx.x;
       if (i >= kRows * kPairs) break;
-      const auto& [low, high] = chunks[turn];
-      StoreSharedChunk(SharedBase() + QueryRows::Offset(i / kPairs, i % kPairs * 2),
-                       kIsFp8 ? uint4{low.x, low.z, high.x, high.z} : low);
-      StoreSharedChunk(SharedBase() + QueryRows::Offset(i / kPairs, i % kPairs * 2 + 1),
-                       kIsFp8 ? uint4{low.y, low.w, high.y, high.w} : high);
+      StoreQueryChunks(i / kPairs, i % kPairs * 2, chunks[turn][0], chunks[turn][1]);
+    }
+  }
+
+  static __device__ void StoreQueryChunks(int query, int chunk, uint4 low, uint4 high) {
+    const auto address = [&](int chunk) { return SharedBase() + QueryRows::Offset(query, chunk); };
+    if constexpr (kIsNvfp4) {
+      const uint32_t pairs[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+      const int first = Nvfp4Tile<kWidth>::PlaceOfQueryPair(4 * chunk);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) SharedAt<uint32_t>(address(first / 4 + i) + first % 4 * 4) = pairs[i];
+    } else {
+      StoreSharedChunk(address(chunk), kIsFp8 ? uint4{low.x, low.z, high.x, high.z} : low);
+      StoreSharedChunk(address(chunk + 1), kIsFp8 ? uint4{low.y, low.w, high.y, high.w} : high);
     }
   }
 
@@ -174,9 +192,12 @@ class TileStream {
     const LayerCache& cache = params_.cache;
     const uint8_t* keys = cache.At(0) + place;
     const uint8_t* values = keys + cache.BytesOf(cache.tokens_per_block * head_dim());
-    if constexpr (kIsWidened) {
-      const int position = tile * kTileTokens + WarpRow();
-      const int bytes = SeesAnyFrom(position) ? cache.BytesOf(kBlockTokenMultiple * head_dim()) : 0;
+    const bool is_seen = SeesAnyFrom(tile * kTileTokens + WarpRow());
+    if constexpr (kIsNvfp4) {
+      Nvfp4Tile<kWidth>::Fetch(KeysOf(tile), WarpRow(), keys, is_seen, policy_);
+      Nvfp4Tile<kWidth>::Fetch(KeysOf(tile) + kKeyBytes, WarpRow(), values, is_seen, policy_);
+    } else if constexpr (kIsWidened) {
+      const int bytes = is_seen ? cache.BytesOf(kBlockTokenMultiple * head_dim()) : 0;
       Staged::Fetch(StagingOf(tile), keys, bytes, policy_);
       Staged::Fetch(StagingOf(tile) + Staged::kBytes, values, bytes, policy_);
     } else if (head_dim() == kWidth) {

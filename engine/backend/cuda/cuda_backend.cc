@@ -34,7 +34,7 @@ namespace cuda {
 namespace {
 
 // Raised by any change to a kernel that can change a bit of its results.
-constexpr int kNumericsVersion = 6;
+constexpr int kNumericsVersion = 7;
 
 absl::Status NotStarted() { return absl::FailedPreconditionError("the CUDA back end has not been started"); }
 

@@ -93,6 +93,12 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Shape> 
     }
   }
 
+  // Those of the first position.
+  std::span<Bf16> ValuesOf(int sequence) {
+    const int width = heads().num_kv_heads * heads().head_dim;
+    return std::span(sequences_[sequence]).subspan(out_width() + width, width);
+  }
+
   // One launch, from a new pool. Returns the output rows of `ranges`, in order.
   std::vector<Bf16> Attend(Kernel kernel, const std::vector<Range>& ranges,
                            DecodeResources resources = kSomeSplits) {
@@ -287,6 +293,36 @@ TEST_P(AttentionTest, DecodeGivesTheSameBitsHoweverItIsSplit) {
   EXPECT_TRUE(Attend(Kernel::kDecode, {{sequence, kLength - 5, kLength}}, kEverySplit) == unsplit);
 }
 
+using Nvfp4AttentionTest = AttentionTest;
+
+// A lone key has all of the weight, so the result is its value.
+TEST_P(Nvfp4AttentionTest, EveryCodeUnderEveryScaleIsWidenedExactly) {
+  constexpr int kScales = 126;  // The positive ones, from the subnormal up.
+  std::vector<Range> ranges;
+  std::vector<Bf16> expected;
+  std::vector<float> codes(kFp4Values.begin(), kFp4Values.end());
+  for (int first_scale = 0; first_scale < kScales; ++first_scale) {
+    ranges.push_back({NewSequence(1), 0, 1});
+    const std::span<Bf16> values = ValuesOf(ranges.back().sequence);
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (i % kNvfp4RunValues == 0) std::ranges::shuffle(codes, random());
+      const float scale =
+          cpu::FromFp8(static_cast<uint8_t>(1 + (first_scale + i / kNvfp4RunValues) % kScales));
+      values[i].bits = cpu::ToBf16(codes[i % kNvfp4RunValues] * scale * kValueScale);
+    }
+    expected.insert(expected.end(), values.begin(), values.end());
+  }
+  const auto is_equal = [](Bf16 a, Bf16 b) { return ToDouble(a) == ToDouble(b); };  // Zeros have two signs.
+  for (const Kernel kernel : kKernels)
+    EXPECT_TRUE(std::ranges::equal(Attend(kernel, ranges), expected, is_equal));
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, Nvfp4AttentionTest,
+                         testing::Values(Shape{{2, 2, 64}, 16, kNoWindow, kNvfp4},
+                                         Shape{{2, 2, 128}, 16, kNoWindow, kNvfp4},
+                                         Shape{{1, 1, 256}, 32, kNoWindow, kNvfp4},
+                                         Shape{{1, 1, 512}, 16, kNoWindow, kNvfp4}));
+
 INSTANTIATE_TEST_SUITE_P(Shapes, AttentionTest,
                          testing::Values(Shape{{8, 2, 128}, 64}, Shape{{3, 1, 64}, 16}, Shape{{7, 1, 32}, 48},
                                          Shape{{2, 2, 96}, 128}, Shape{{2, 1, 256}, 32},
@@ -307,7 +343,8 @@ INSTANTIATE_TEST_SUITE_P(
                     Shape{{7, 1, 128}, 48, 37, kFp8}, Shape{{2, 1, 112}, 16, 300, kFp8},
                     Shape{{2, 1, 512}, 32, 300, kFp8}, Shape{{4, 2, 128}, 64, 700, kNvfp4},
                     Shape{{3, 1, 64}, 16, 300, kNvfp4}, Shape{{7, 1, 32}, 48, 37, kNvfp4},
-                    Shape{{2, 1, 80}, 32, 700, kNvfp4}, Shape{{2, 1, 512}, 16, 300, kNvfp4}));
+                    Shape{{2, 1, 80}, 32, 700, kNvfp4}, Shape{{2, 1, 512}, 16, 300, kNvfp4},
+                    Shape{{7, 1, 128}, 48, 37, kNvfp4}, Shape{{5, 1, 256}, 32, kNoWindow, kNvfp4}));
 
 INSTANTIATE_TEST_SUITE_P(
     Scores, AttentionTest,
@@ -317,6 +354,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Shape{
                         .heads = {2, 1, 32}, .block_tokens = 16, .window = 50, .hides_first_position = true},
                     Shape{.heads = {2, 1, 128}, .block_tokens = 32, .format = kFp8, .score_cap = 3},
+                    Shape{.heads = {2, 1, 128}, .block_tokens = 16, .format = kNvfp4, .score_cap = 3},
                     Shape{.heads = {2, 1, 64}, .block_tokens = 32, .score_cap = 50}));
 
 }  // namespace
