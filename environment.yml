@@ -11,6 +11,7 @@ dependencies:
   - mold=2.40
   - pkg-config=0.29
   - patchelf=0.19
+  - libdeflate=1
   - python=3.11  # For pip, which fetches cmake/source_packages.txt.
   - pip
   - libgrpc=1.83

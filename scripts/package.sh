@@ -143,12 +143,16 @@ fill_bundle() {
 }
 
 write_archive() {
-  local name=${bundle##*/} bytes
-  tar -C "$scratch" --sort=name --owner=0 --group=0 --numeric-owner -czf "$scratch/$name.tar.gz" "$name"
-  bytes=$(stat -c %s "$scratch/$name.tar.gz")
+  local name=${bundle##*/} bytes is_limited=false compressor=gzip
   # A sanitizer's checks make the programs several times larger, and such a bundle is not for release.
-  if ! $with_nvidia && ! $with_tests && [[ ! $(cache_value BATON_SANITIZE) =~ address|thread ]] &&
-    ((bytes >= max_mebibytes << 20)); then
+  if ! $with_nvidia && ! $with_tests && [[ ! $(cache_value BATON_SANITIZE) =~ address|thread ]]; then
+    # libdeflate's archive is 5% smaller than gzip's, but it holds all of its input in memory.
+    is_limited=true compressor='libdeflate-gzip -10'
+  fi
+  tar -C "$scratch" --sort=name --owner=0 --group=0 --numeric-owner --use-compress-program="$compressor" \
+    -cf "$scratch/$name.tar.gz" "$name"
+  bytes=$(stat -c %s "$scratch/$name.tar.gz")
+  if $is_limited && ((bytes >= max_mebibytes << 20)); then
     die "the bundle has $bytes bytes but must stay under $max_mebibytes MiB; its largest files, in KiB:" \
       "$(cd "$bundle" && du -k bin/* lib/* | sort -rn | sed -n 1,5p | xargs)"
   fi
